@@ -1,0 +1,41 @@
+"""A gateway that lets AI agents call tools safely and get truthful results."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .core.version import __version__
+
+if TYPE_CHECKING:
+    from .client import AsyncClient, Client
+    from .config.source import ConfigError
+    from .core.request import InvocationRequest
+    from .core.response import CallFailed, InvocationResponse
+    from .gateway import Gateway
+
+__all__ = [
+    "AsyncClient",
+    "CallFailed",
+    "Client",
+    "ConfigError",
+    "Gateway",
+    "InvocationRequest",
+    "InvocationResponse",
+    "__version__",
+]
+
+# Loaded on first use, so that a client or `--help` doesn't pay for the gateway.
+_HOMES = {
+    "AsyncClient": ".client",
+    "CallFailed": ".core.response",
+    "Client": ".client",
+    "ConfigError": ".config.source",
+    "Gateway": ".gateway",
+    "InvocationRequest": ".core.request",
+    "InvocationResponse": ".core.response",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: request, answer, codes and handler."""

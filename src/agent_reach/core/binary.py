@@ -1,0 +1,18 @@
+"""Bytes inside a JSON result."""
+
+import base64
+from typing import Any
+
+
+def binary(content: bytes, content_type: str) -> dict[str, str]:
+    return {"content_type": content_type, "encoding": "base64", "data": base64.b64encode(content).decode()}
+
+
+def is_binary(value: Any) -> bool:
+    return (
+        type(value) is dict
+        and len(value) == 3
+        and value.get("encoding") == "base64"
+        and isinstance(value.get("content_type"), str)
+        and isinstance(value.get("data"), str)
+    )

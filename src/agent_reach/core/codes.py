@@ -1,0 +1,32 @@
+"""The closed list of error codes. The error reference in the docs is generated from it."""
+
+from typing import Literal, NamedTuple
+
+Layer = Literal["intent", "policy", "dispatch"]
+
+
+class Code(NamedTuple):
+    layer: Layer
+    http_status: int
+    meaning: str
+
+
+CODES: dict[str, Code] = {
+    "invalid_request": Code("intent", 400, "The request is not valid JSON, or a field has the wrong type."),
+    "tool_not_found": Code("intent", 404, "No tool has this name. `details.suggestions` has the nearest."),
+    "invalid_arguments": Code("intent", 422, "The arguments break the schema. See `details.problems`."),
+    "not_found": Code("intent", 404, "No such route, call or stored result, or it is another caller's."),
+    "too_large": Code("intent", 413, "A request or a backend's reply is past a size or nesting limit."),
+    "unauthenticated": Code("policy", 401, "The credential is missing or wrong."),
+    "forbidden": Code("policy", 403, "The caller lacks a scope, or the tool is not on its list."),
+    "rate_limited": Code("policy", 429, "A limit here or at the backend was reached. See `retry_after_ms`."),
+    "overloaded": Code("dispatch", 503, "The backend's queue is full. Nothing was sent."),
+    "circuit_open": Code("dispatch", 503, "The backend has been failing and is resting. Nothing was sent."),
+    "timeout": Code("dispatch", 504, "A read got no complete reply in time."),
+    "backend_unavailable": Code("dispatch", 503, "The backend could not be reached."),
+    "backend_error": Code("dispatch", 502, "The backend refused or failed. `details.body` has its reply."),
+    "unexpected_result": Code("dispatch", 502, "The reply could not be read or judged."),
+    "outcome_unknown": Code("dispatch", 502, "A write was sent, and may or may not have taken effect."),
+    "gateway_unavailable": Code("dispatch", 503, "The client could not get an answer from the gateway."),
+    "internal_error": Code("dispatch", 500, "A fault in the gateway. Its log has the cause."),
+}

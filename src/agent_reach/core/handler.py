@@ -1,0 +1,11 @@
+"""The one interface of the call path. Expected failures are values, never exceptions."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from .request import InvocationRequest
+from .response import InvocationResponse
+
+Handler = Callable[[InvocationRequest], Awaitable[InvocationResponse]]
+
+Effect = Literal["read", "idempotent", "keyed", "write"]

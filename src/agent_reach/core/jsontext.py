@@ -1,0 +1,95 @@
+"""JSON that keeps numbers exact and refuses runaway nesting."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+MAX_NESTING = 100
+
+
+class InvalidJson(ValueError):
+    """The text is not JSON, or the value has no JSON form."""
+
+
+class TooDeep(InvalidJson):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"it is nested more than {limit} levels deep (limits.nesting)")
+
+
+def exact_number(text: str) -> float | Decimal:
+    """A float, unless that would change the number's value."""
+    number = float(text)
+    if len(text) < 16 and 1e-300 < abs(number) < 1e300:
+        return number
+    if repr(number) == text or f"{number:.17g}" == text:
+        return number
+    exact = Decimal(text)
+    return number if exact == Decimal(repr(number)) else exact
+
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+_decode = msgspec.json.Decoder(float_hook=exact_number).decode
+
+_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_STRING = re.compile(rb'"[^"]*"')
+
+
+def decode(text: bytes, max_nesting: int = MAX_NESTING) -> Any:
+    try:
+        value = _decode(text)
+    except RecursionError:
+        raise TooDeep(max_nesting) from None
+    except (ValueError, ArithmeticError, msgspec.DecodeError) as error:
+        raise InvalidJson(str(error)) from None
+    if len(text) > 2 * max_nesting and _deeper_than(text, max_nesting):
+        raise TooDeep(max_nesting)
+    return value
+
+
+def _deeper_than(text: bytes, limit: int) -> bool:
+    """Measures valid JSON with bytes operations: walking the value costs more than parsing it."""
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    skeleton = text.translate(_AS_BRACKETS, _ALL_BUT_STRUCTURE).replace(b'""', b"")
+    if b'"' in skeleton:
+        skeleton = _STRING.sub(b"", skeleton)
+    for removed in range(limit):
+        if len(skeleton) <= 2 * (limit - removed):
+            return False
+        skeleton = skeleton.replace(b"[]", b"")  # each pass removes the innermost level
+    return bool(skeleton)
+
+
+def encode_strictly(value: Any) -> bytes:
+    """Encodes a value that a program gave us. `encode` alone would turn NaN into null."""
+    try:
+        text = encode(value)
+    except RecursionError:
+        raise TooDeep(MAX_NESTING) from None
+    except (TypeError, ValueError) as error:
+        raise InvalidJson(str(error)) from None
+    if b"null" in text or b"NaN" in text or b"Infinity" in text:
+        pending = [value]
+        for item in pending:
+            if isinstance(item, dict):
+                pending.extend(item.values())
+            elif isinstance(item, list | tuple | set):
+                pending.extend(item)
+            elif isinstance(item, float | Decimal) and not math.isfinite(item):
+                raise InvalidJson(f"{item} is not a JSON number")
+    return text
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, anything else as JSON."""
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def excerpt(value: Any, limit: int = 60) -> str:
+    """The start of a value's JSON, for a message."""
+    text = encode(value[: limit + 1] if isinstance(value, str | list) else value).decode()
+    return text if len(text) <= limit else text[:limit] + "…"

@@ -1,0 +1,47 @@
+"""How an attempt can end.
+
+An adapter alone knows how far its request got, so it judges each attempt, once, as if it were a
+write. The stages above apply the tool's effect to that verdict.
+"""
+
+from typing import Any
+
+from .response import InvocationResponse, failure
+
+
+def applied(data: Any) -> InvocationResponse:
+    """The backend did the work and answered."""
+    return InvocationResponse(ok=True, status="succeeded", side_effect="applied", payload=data)
+
+
+def unreadable(code: str, message: str) -> InvocationResponse:
+    """The backend accepted the request, but its answer can't be used."""
+    return failure(code, message, side_effect="applied")
+
+
+def never_sent(code: str, message: str, retry_after_ms: int | None = None, **details: Any) -> InvocationResponse:
+    """The request provably wasn't processed, so even a write may be tried again."""
+    return failure(code, message, retryable=True, retry_after_ms=retry_after_ms, details=details)
+
+
+def refused(code: str, message: str, **details: Any) -> InvocationResponse:
+    """The request was understood and declined. The same request would be declined again."""
+    return failure(code, message, details=details)
+
+
+def tool_error(message: str, **details: Any) -> InvocationResponse:
+    """The tool ran and reported an error, perhaps after doing part of its work."""
+    return failure("backend_error", message, side_effect="unknown", details=details)
+
+
+def in_doubt(code: str, message: str, retry_after_ms: int | None = None, **details: Any) -> InvocationResponse:
+    """The request left, and nothing proves what became of it."""
+    return failure(
+        code,
+        message,
+        status="unknown",
+        side_effect="unknown",
+        retryable=True,
+        retry_after_ms=retry_after_ms,
+        details=details,
+    )

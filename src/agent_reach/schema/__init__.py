@@ -1,0 +1,1 @@
+"""JSON Schema: validation that explains itself, and repair guided by the schema."""
