@@ -19,7 +19,9 @@ def unreadable(code: str, message: str) -> InvocationResponse:
     return failure(code, message, side_effect="applied")
 
 
-def never_sent(code: str, message: str, retry_after_ms: int | None = None, **details: Any) -> InvocationResponse:
+def never_sent(
+    code: str, message: str, retry_after_ms: int | None = None, **details: Any
+) -> InvocationResponse:
     """The request provably wasn't processed, so even a write may be tried again."""
     return failure(code, message, retryable=True, retry_after_ms=retry_after_ms, details=details)
 
@@ -34,7 +36,9 @@ def tool_error(message: str, **details: Any) -> InvocationResponse:
     return failure("backend_error", message, side_effect="unknown", details=details)
 
 
-def in_doubt(code: str, message: str, retry_after_ms: int | None = None, **details: Any) -> InvocationResponse:
+def in_doubt(
+    code: str, message: str, retry_after_ms: int | None = None, **details: Any
+) -> InvocationResponse:
     """The request left, and nothing proves what became of it."""
     return failure(
         code,
@@ -45,3 +49,7 @@ def in_doubt(code: str, message: str, retry_after_ms: int | None = None, **detai
         retry_after_ms=retry_after_ms,
         details=details,
     )
+
+
+def timed_out(backend: str, seconds: float) -> InvocationResponse:
+    return in_doubt("timeout", f"The backend {backend!r} did not answer within {seconds * 1000:.0f} ms.")

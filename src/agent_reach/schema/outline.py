@@ -9,7 +9,14 @@ from ..core.nearest import did_you_mean
 from ..core.paths import Path
 
 _OPENERS = ("additionalProperties", "unevaluatedProperties", "patternProperties")
-_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", type(None): "null", list: "array", dict: "object"}
+_JSON_TYPES = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    type(None): "null",
+    list: "array",
+    dict: "object",
+}
 
 
 def json_type(value: Any) -> str:

@@ -1,6 +1,5 @@
 """Mends the slips that models make, where the schema leaves only one reading."""
 
-from decimal import Decimal
 from typing import Any
 
 from ..core import jsontext
@@ -86,7 +85,7 @@ class Repair:
 
 
 def _is_whole(number: Any) -> bool:
-    return isinstance(number, float | Decimal) and abs(number) < _MAX_EXACT_INTEGER and number == int(number)
+    return isinstance(number, float) and abs(number) < _MAX_EXACT_INTEGER and number.is_integer()
 
 
 def _is_misplaced_blank(value: Any, outline: Outline) -> bool:

@@ -1,0 +1,67 @@
+"""The contract between the call path and a type of backend."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+from ..config.load import Config
+from ..config.settings import BackendSettings
+from ..config.source import Source
+from ..config.tool import ToolSpec
+from ..core.handler import Effect, Handler
+from ..credentials.secrets import Secrets
+from ..resilience.budget import RetryBudget
+from ..resilience.instances import Instance
+
+
+class Binding(NamedTuple):
+    """A tool, as much as an adapter needs to know of it."""
+
+    spec: ToolSpec
+    source: Source
+    effect: Effect
+    # The names that the arguments can have when they reach the adapter; None if any.
+    arguments: frozenset[str] | None
+
+
+class Sender(NamedTuple):
+    description: str
+    send: Handler
+
+
+class Adapter(ABC):
+    """One backend: its connections, instances and secrets.
+
+    A constructor does no I/O, and reports a bad setting with `SpecError` or on `source`.
+    """
+
+    settings_type: ClassVar[type[BackendSettings]] = BackendSettings
+    # Whether senders end by `request.attempt_timeout_s` themselves. Others are cancelled at that time.
+    keeps_time: ClassVar[bool] = False
+
+    def __init__(self, name: str, settings: BackendSettings, source: Source, config: Config) -> None:
+        self.name = name
+        self.source = source
+        self.limits = config.settings.limits
+        self.secrets = Secrets(config.folder)
+        self.retry_budget = RetryBudget()
+        self.instances: list[Instance] | None = None  # None where there is nothing to break or queue for
+
+    def assumed_effect(self, spec: ToolSpec) -> Effect:
+        return "write"
+
+    def default_timeout_ms(self, effect: Effect) -> int:
+        return 5_000 if effect == "read" else 30_000
+
+    @abstractmethod
+    def bind(self, tool: Binding) -> Sender:
+        """The last handler of the tool's path.
+
+        It makes one attempt at `request.instance`, never repeats it, leaves `request.arguments`
+        unchanged, and answers with one of `core.verdicts`.
+        """
+
+    async def start(self) -> None:  # noqa: B027
+        """Opens what must be open before the first call."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Releases connections and processes."""

@@ -1,0 +1,189 @@
+"""Sends a tool's request to an HTTP backend."""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from ...config.load import Config
+from ...config.source import Source, SpecError, under
+from ...config.tool import ToolSpec
+from ...core import jsontext, verdicts
+from ...core.handler import Effect, Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...credentials.http import Credential
+from ...net.http import HttpClient, HttpReply, HttpRequest, TransportFailure
+from ...resilience.instances import Instance
+from ..base import Adapter, Binding, Sender
+from . import wire
+from .content import Malformed, read_content
+from .judge import judge_failure, judge_status
+from .request import RequestMapping, RequestSettings, method_of
+from .settings import HttpSettings, InstanceSettings
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MAX_REDIRECTS = 5
+_MAX_ERROR_BODY = 4_000
+
+
+class HttpAdapter(Adapter):
+    settings_type = HttpSettings
+    keeps_time = True
+
+    def __init__(self, name: str, settings: HttpSettings, source: Source, config: Config) -> None:
+        super().__init__(name, settings, source, config)
+        self._settings = settings
+        self._label = f"The backend {name!r}"
+        self._clients: dict[str, HttpClient] = {}
+        self._targets: dict[str, InstanceSettings] = {}
+        self.instances = []
+        if settings.url and settings.instances:
+            source.at("instances").fault("A backend has `url` or `instances`, not both. Keep one.")
+        if settings.url:
+            with source.catching():
+                self.add_instance(InstanceSettings(url=settings.url))
+        for index, instance in enumerate(settings.instances):
+            with source.at("instances", index).catching():
+                self.add_instance(instance)
+
+        self._headers = {header.lower(): str(value) for header, value in settings.headers.items()}
+        for header, value in settings.headers.items():
+            with source.at("headers").catching():
+                wire.check_header(header, value)
+        with source.catching(), under("idempotency_header"):
+            wire.check_header(settings.idempotency_header)
+        self._credential = None
+        if settings.credential:
+            with source.at("credential").catching():
+                self._credential = Credential(settings.credential, self.secrets)
+
+    def add_instance(self, target: InstanceSettings) -> None:
+        target.check()
+        id = f"{target.url} at {target.address}" if target.address else target.url
+        if id in self._targets:
+            raise SpecError("This instance is listed twice. Remove one, and use `weight`.")
+        self._targets[id] = target
+        self.instances = [*(self.instances or ()), Instance(id, target.weight, self._settings)]
+
+    def assumed_effect(self, spec: ToolSpec) -> Effect:
+        return "read" if method_of(spec) in ("GET", "HEAD") else "write"
+
+    def bind(self, tool: Binding) -> Sender:
+        settings = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
+        with under("request"):
+            mapping = RequestMapping(method_of(tool.spec), settings or RequestSettings(), tool.arguments)
+        return Sender(
+            f"{mapping.method} {mapping.path or '/'} on {self.name}", self.sender(mapping, tool.effect)
+        )
+
+    def sender(self, build: Callable[[dict[str, Any]], HttpRequest], effect: Effect) -> Handler:
+        """A handler that sends what `build` makes of the arguments."""
+        key_header = self._settings.idempotency_header.lower() if effect == "keyed" else None
+        max_bytes, max_nesting = self.limits.reply_bytes, self.limits.nesting
+
+        async def send(call: InvocationRequest) -> InvocationResponse:
+            try:
+                request = build(call.arguments)
+            except wire.Unsendable as error:
+                return verdicts.refused("invalid_arguments", str(error))
+            if len(request.path) + sum(map(len, request.query)) > wire.MAX_URL_LENGTH:
+                message = f"The arguments make a URL of over {wire.MAX_URL_LENGTH:,} characters. Send less."
+                return verdicts.refused("too_large", message)
+            if self._headers:
+                request.headers = self._headers | request.headers
+            if key_header:
+                request.headers[key_header] = call.call_id
+            if self._credential:
+                self._credential.sign(request)
+
+            client = self._clients.get(call.instance) or self._connect(call.instance)
+            started = monotonic()
+            try:
+                reply = await client.send(request, call.attempt_timeout_s, max_bytes)
+                if reply.status in _REDIRECTS and effect == "read":
+                    reply = await self._follow(client, request, reply, started + call.attempt_timeout_s)
+            except TransportFailure as failure:
+                return judge_failure(self.name, failure, call.attempt_timeout_s)
+
+            if not 200 <= reply.status < 300:
+                return await self._judge_error(call, reply, effect)
+            if reply.too_large:
+                message = f"{self._label} sent over {max_bytes:,} bytes (limits.reply_bytes). Ask for less."
+                return verdicts.unreadable("too_large", message)
+            try:
+                data = await read_content(reply.body, reply.header("content-type"), self.secrets, max_nesting)
+            except (Malformed, jsontext.TooDeep) as error:
+                code = "unexpected_result" if isinstance(error, Malformed) else "too_large"
+                return verdicts.unreadable(code, f"{self._label} sent a reply that can't be read: {error}.")
+            return verdicts.applied(data)
+
+        return send
+
+    def _connect(self, instance: str) -> HttpClient:
+        """Pools are made on first use: each loads the system's certificates."""
+        target = self._targets[instance]
+        self._clients[instance] = HttpClient(
+            target.url,
+            address=target.address,
+            connect_timeout_s=self._settings.connect_timeout_ms / 1000,
+            max_idle=self._settings.max_concurrency,
+        )
+        return self._clients[instance]
+
+    async def _follow(
+        self, client: HttpClient, request: HttpRequest, reply: HttpReply, until: float
+    ) -> HttpReply:
+        """Follows a read's redirects under the backend's URL only, where its credential belongs."""
+        base = client.url.rstrip("/") + "/"
+        for _ in range(_MAX_REDIRECTS):
+            location = reply.header("location")
+            if reply.status not in _REDIRECTS or not location:
+                break
+            try:
+                target = urlsplit(urljoin(client.url_of(request), location))
+            except ValueError:
+                break
+            url = f"{target.scheme}://{target.netloc}{target.path}"
+            if not url.startswith(base):
+                break
+            repeats = reply.status in (307, 308) or request.method == "HEAD"
+            request = HttpRequest(
+                request.method if repeats else "GET",
+                url[len(base) - 1 :],
+                [target.query] if target.query else [],
+                request.headers,
+                request.body if repeats else None,
+            )
+            if self._credential:
+                self._credential.sign(request)
+            reply = await client.send(request, max(until - monotonic(), 0.001), self.limits.reply_bytes)
+        return reply
+
+    async def _judge_error(
+        self, call: InvocationRequest, reply: HttpReply, effect: Effect
+    ) -> InvocationResponse:
+        if reply.status in _REDIRECTS and effect == "read":
+            message = (
+                f"{self._label} redirects away from its URL, or in a loop. An operator must correct its URL."
+            )
+            return verdicts.refused("backend_error", message, status=reply.status)
+        body = await self._error_body(reply)
+        if reply.status == 401:
+            self.secrets.refresh()
+        not_processed = self._settings.not_processed_statuses
+        return judge_status(self.name, reply, body, not_processed, first_attempt=call.attempt == 0)
+
+    async def _error_body(self, reply: HttpReply) -> Any:
+        if len(reply.body) <= _MAX_ERROR_BODY:
+            try:
+                return await read_content(reply.body, reply.header("content-type"), self.secrets, 32)
+            except ValueError:
+                pass
+        # Scrubbed before it is cut, or the cut could leave half a secret.
+        text = self.secrets.scrub(reply.body)[:_MAX_ERROR_BODY].decode(errors="replace")
+        return text + "…" if len(reply.body) > _MAX_ERROR_BODY else text
+
+    async def close(self) -> None:
+        while self._clients:
+            await self._clients.popitem()[1].close()

@@ -1,0 +1,92 @@
+"""JSON, XML, text and binary bodies as one JSON value."""
+
+import asyncio
+from email.message import Message
+from functools import lru_cache
+from typing import Any, Literal
+from xml.parsers.expat import ExpatError
+
+from ...core import jsontext
+from ...core.binary import binary
+from ...credentials.secrets import Secrets
+
+Kind = Literal["json", "xml", "text", "binary", "unlabelled"]
+
+_TEXT_SUBTYPES = (
+    "javascript",
+    "ndjson",
+    "jsonl",
+    "json-seq",
+    "yaml",
+    "x-www-form-urlencoded",
+    "xhtml+xml",
+    "sql",
+)
+
+
+class Malformed(ValueError):
+    """The body is not what its content type says."""
+
+
+@lru_cache(256)
+def _kind(content_type: str | None) -> tuple[Kind, str | None]:
+    if not content_type:
+        return "unlabelled", None
+    header = Message()
+    header["content-type"] = content_type
+    main, sub, charset = (
+        header.get_content_maintype(),
+        header.get_content_subtype(),
+        header.get_content_charset(),
+    )
+    if sub.endswith(_TEXT_SUBTYPES):
+        return "text", charset
+    if sub == "json" or sub.endswith("+json") or sub.startswith("x-amz-json"):
+        return "json", None if charset in ("utf-8", "utf8") else charset
+    if sub == "xml" or (sub.endswith("+xml") and main != "image"):
+        return "xml", charset
+    return ("text" if main == "text" else "binary"), charset
+
+
+async def read_content(body: bytes, content_type: str | None, secrets: Secrets, max_nesting: int) -> Any:
+    if not body:
+        return None
+    kind, charset = _kind(content_type)
+    body = secrets.scrub(body)
+    try:
+        if kind == "json":
+            text = body.decode(charset).encode() if charset else body
+            return jsontext.decode(text.removeprefix(b"\xef\xbb\xbf"), max_nesting)
+        if kind == "xml":
+            return await asyncio.to_thread(_from_xml, body, charset, max_nesting)
+    except jsontext.TooDeep:
+        raise
+    except (ValueError, LookupError, ExpatError) as error:
+        raise Malformed(f"it is not valid {kind.upper()} ({error})") from None
+    if kind != "binary":
+        try:
+            return _from_text(body.decode(charset or "utf-8-sig"), max_nesting)
+        except (UnicodeError, LookupError):
+            pass  # bytes intact are better than text with holes
+    return binary(body, content_type or "application/octet-stream")
+
+
+def _from_text(text: str, max_nesting: int) -> Any:
+    """Many services label their JSON as text/plain or text/html."""
+    if text[:64].lstrip().startswith(("{", "[")):
+        try:
+            return jsontext.decode(text.encode(), max_nesting)
+        except jsontext.InvalidJson:
+            return text
+    return text
+
+
+def _from_xml(body: bytes, charset: str | None, max_nesting: int) -> Any:
+    import xmltodict
+
+    def within_depth(path: list[Any], key: str, value: Any) -> tuple[str, Any]:
+        if len(path) > max_nesting:
+            raise jsontext.TooDeep(max_nesting)
+        return key, value
+
+    return xmltodict.parse(body.decode(charset) if charset else body, postprocessor=within_depth)

@@ -1,0 +1,57 @@
+"""The verdict on an HTTP exchange: the one place that says what a status proves."""
+
+import time
+from collections.abc import Container
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from ...core import verdicts
+from ...core.response import InvocationResponse
+from ...net.http import HttpReply, TransportFailure
+
+
+def judge_failure(backend: str, failure: TransportFailure, timeout_s: float) -> InvocationResponse:
+    if not failure.sent:
+        return verdicts.never_sent(
+            "backend_unavailable", f"The backend {backend!r} can't be reached: {failure}."
+        )
+    if failure.timed_out:
+        return verdicts.timed_out(backend, timeout_s)
+    return verdicts.in_doubt(
+        "backend_error", f"The connection to the backend {backend!r} was lost: {failure}."
+    )
+
+
+def judge_status(
+    backend: str, reply: HttpReply, body: Any, not_processed: Container[int], *, first_attempt: bool
+) -> InvocationResponse:
+    """For a reply that is not 2xx."""
+    status, wait = reply.status, _retry_after_ms(reply.header("retry-after"))
+    said = f"The backend {backend!r} answered HTTP {status}"
+    if status == 429:
+        return verdicts.never_sent(
+            "rate_limited", f"{said}: too many requests.", wait, status=status, body=body
+        )
+    if status in not_processed:
+        return verdicts.never_sent("backend_unavailable", f"{said}.", wait, status=status, body=body)
+    if status == 401:
+        # The credential has just been read again, which is worth one more attempt.
+        verdict = verdicts.never_sent if first_attempt else verdicts.refused
+        message = f"{said}: it rejects the gateway's credential. An operator must correct that."
+        return verdict("backend_error", message, status=status, body=body)
+    if status in (304, 307, 308) or (400 <= status < 500 and status != 408):
+        advice = "An operator must correct its URL" if status < 400 else "Read its reply before trying again"
+        return verdicts.refused("backend_error", f"{said}. {advice}.", status=status, body=body)
+    # Any other redirect may come before or after the work: POST, then "see other", is common.
+    return verdicts.in_doubt("backend_error", f"{said}.", wait, status=status, body=body)
+
+
+def _retry_after_ms(header: str | None) -> int | None:
+    if not header:
+        return None
+    try:
+        if header.replace(".", "", 1).isdecimal():
+            return int(float(header) * 1000)
+        return max(0, int((parsedate_to_datetime(header).timestamp() - time.time()) * 1000))
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,26 @@
+"""The `agent-reach` command. Commands import the gateway when they run, so `--help` stays quick."""
+
+import click
+
+from ..core.version import __version__
+from . import calling, inspecting, serving, setup
+from .common import Commands
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="agent-reach")
+def main() -> None:
+    """A gateway that lets AI agents call tools safely and get truthful results."""
+
+
+for command in (
+    setup.demo,
+    setup.init,
+    inspecting.check,
+    serving.start,
+    serving.stdio,
+    inspecting.tools,
+    calling.call,
+    inspecting.explain,
+):
+    main.add_command(command)

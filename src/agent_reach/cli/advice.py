@@ -1,0 +1,30 @@
+"""Warnings about a config that loads, but may not do what its author meant."""
+
+from ..core.caller import wildcards
+from ..gateway import Gateway
+
+
+def advise(gateway: Gateway) -> None:
+    """Adds the warnings to the config's report."""
+    config, tools = gateway.config, gateway.registry.tools
+    for backend in gateway.backends.values():
+        for reason in backend.secrets.unavailable():
+            backend.source.at("credential").warn(
+                f"{reason} Calls that need it will fail until it is provided."
+            )
+        if backend.instances == []:
+            backend.source.warn(
+                f"The backend {backend.name!r} has no instance. Set backends.{backend.name}.url."
+            )
+    for tool in tools:
+        policy = tool.spec.retry_policy
+        if policy and policy.max_retries and tool.effect_assumed and tool.effect == "write":
+            tool.source.at("retry_policy").warn(
+                f"{tool.name} is assumed to be a write, so it retries only when the request was never sent. "
+                "Declare its `effect` if it is safe to repeat."
+            )
+    for name, caller in config.callers.items():
+        for index, pattern in enumerate(caller.tools):
+            if pattern != "*" and not any(map(wildcards([pattern]).fullmatch, (tool.name for tool in tools))):
+                source = config.source.at("callers", name, "tools", index)
+                source.warn(f"{pattern!r} matches no tool. Patterns match a tool's `name`, not its aliases.")

@@ -1,0 +1,86 @@
+"""Options, output and error handling that the commands share."""
+
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from ..gateway import Gateway
+
+T = TypeVar("T")
+
+config_option = click.option(
+    "--config", "-c", envvar="AGENT_REACH_CONFIG", metavar="FILE", help="Default: reach-config.yaml."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+caller_option = click.option("--caller", metavar="NAME", help="Act as this caller, not as `local`.")
+verbose_option = click.option(
+    "--verbose", "-v", is_flag=True, help="Print each stage of a call, with its time."
+)
+url_option = click.option(
+    "--url", envvar="AGENT_REACH_URL", metavar="URL", help="Ask the gateway at this URL."
+)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order in which a new user needs them
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """What a user can mend is a message, not a traceback."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            from ..access.callers import UnknownCaller
+            from ..config.source import ConfigError
+            from ..core.response import CallFailed
+
+            expected = isinstance(error, ConfigError | UnknownCaller | CallFailed | OSError)
+            if not expected or isinstance(error, BrokenPipeError):
+                raise
+            click.echo(str(error), err=True)
+            ctx.exit(1)
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    import logging
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    if sys.platform == "win32":
+        from asyncio import run
+    else:
+        from uvloop import run
+    return run(main)
+
+
+def with_gateway(config: str | None, use: "Callable[[Gateway], Coroutine[Any, Any, T]]", **options: Any) -> T:
+    """Opens a gateway in this process for one job."""
+    from ..gateway import Gateway
+
+    async def main() -> T:
+        async with Gateway.from_config(config, **options) as gateway:
+            return await use(gateway)
+
+    return run(main())
+
+
+def print_json(value: Any) -> None:
+    import msgspec
+
+    from ..core.jsontext import encode
+
+    click.echo(msgspec.json.format(encode(value)))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def printable(text: str) -> str:
+    """Text from a backend or a caller must not steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

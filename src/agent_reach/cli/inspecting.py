@@ -1,0 +1,112 @@
+"""`check`, `tools` and `explain`."""
+
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import common
+
+if TYPE_CHECKING:
+    from ..gateway import Gateway
+
+
+@click.command()
+@common.config_option
+@common.json_option
+def check(config: str | None, as_json: bool) -> None:
+    """Report every fault in the config and the manifests."""
+    from ..access.authenticator import caller_keys
+    from ..access.callers import Callers
+    from ..config.load import load
+    from ..config.source import ConfigError, Report
+    from ..gateway import Gateway
+    from .advice import advise
+
+    tools = []
+    try:
+        loaded = load(config)
+    except ConfigError as error:
+        report = Report(error.faults)
+    else:
+        report = loaded.report
+        with suppress(ConfigError):
+            gateway = Gateway(loaded)
+            advise(gateway)
+            tools = [tool for tool in gateway.registry.tools if not tool.built_in]
+        caller_keys(loaded, Callers(loaded))
+    faults, warnings = sorted(set(report.faults)), sorted(set(report.warnings))
+    assumed = {tool.name: tool.effect for tool in tools if tool.effect_assumed}
+
+    if as_json:
+        summary = {"ok": not faults, "tools": len(tools), "assumed_effects": assumed}
+        common.print_json(summary | {"faults": faults, "warnings": warnings})
+    else:
+        for label, findings in (("error", faults), ("warning", warnings)):
+            for finding in findings:
+                click.echo(f"{finding.file}:{finding.line}: {label}: {common.printable(finding.message)}")
+        if assumed:
+            click.echo("These tools declare no `effect`, so one is assumed:")
+            common.print_table([[f"  {name}", effect] for name, effect in assumed.items()])
+        click.echo(_count(len(faults), "fault") if faults else f"OK: {_count(len(tools), 'tool')}")
+    sys.exit(1 if faults else 0)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}."
+
+
+@click.command()
+@common.caller_option
+@common.url_option
+@common.config_option
+@common.json_option
+def tools(caller: str | None, url: str | None, config: str | None, as_json: bool) -> None:
+    """List the tools that a caller may use."""
+    from .running import find_client
+
+    client = find_client(config, url, embedded=bool(caller))
+    listed = client.tools() if client else common.with_gateway(config, lambda g: g.tools(), caller=caller)
+    if as_json:
+        common.print_json({"tools": listed})
+    else:
+        rows = [
+            [tool["name"], tool["effect"], tool["description"].partition("\n")[0][:80]] for tool in listed
+        ]
+        common.print_table([["TOOL", "EFFECT", "DESCRIPTION"], *rows])
+
+
+@click.command()
+@click.argument("tool")
+@common.config_option
+@common.json_option
+def explain(tool: str, config: str | None, as_json: bool) -> None:
+    """Show the stages that a tool's calls pass through."""
+
+    async def describe(gateway: "Gateway") -> dict[str, Any]:
+        found = gateway.registry.find(tool)
+        if found is None:
+            return dict((await gateway.call(tool)).data)  # raises, with the nearest names
+        return {
+            "name": found.name,
+            "model_name": found.wire_name,
+            "aliases": found.spec.aliases,
+            "declared_at": "built in" if found.built_in else str(found.source),
+            "effect": found.effect,
+            "effect_assumed": found.effect_assumed,
+            "stages": [{"name": name, "does": does} for name, does in gateway.path(found).steps],
+        }
+
+    facts = common.with_gateway(config, describe)
+    if as_json:
+        common.print_json(facts)
+        return
+    click.echo(f"{facts['name']} ({facts['declared_at']})")
+    click.echo(f"Effect: {facts['effect']}{' (assumed)' * facts['effect_assumed']}")
+    click.echo(f"Models see: {facts['model_name']}")
+    if facts["aliases"]:
+        click.echo(f"Aliases: {', '.join(facts['aliases'])}")
+    common.print_table(
+        [[f"{n:>3}", stage["name"], stage["does"]] for n, stage in enumerate(facts["stages"], 1)]
+    )

@@ -1,0 +1,60 @@
+"""How a command finds the gateway that is already serving its config."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+
+import click
+
+from ..client import Client
+from ..config.load import Config, load
+from ..core.state import CALLER_KEY_FILE, make_state_dir, read_key
+
+
+def _notice(config: Config) -> Path:
+    """Configs in one folder share a state folder, so each has a notice of its own."""
+    config_id = sha256(os.fsencode(config.source.file.path.resolve())).hexdigest()[:8]
+    return config.state_dir / f"server-{config_id}.url"
+
+
+@contextmanager
+def announced(config: Config, url: str) -> Iterator[None]:
+    with suppress(OSError):  # a read-only folder costs only this convenience
+        make_state_dir(config.state_dir)
+        _notice(config).write_text(f"{os.getpid()} {url}\n")
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            _notice(config).unlink()
+
+
+def running_url(config: Config) -> str | None:
+    try:
+        pid, url = _notice(config).read_text().split()
+        if os.name == "posix":
+            os.kill(int(pid), 0)  # a gateway that was killed leaves its notice behind
+    except (OSError, ValueError):
+        return None
+    return url
+
+
+def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> Client | None:
+    """A client of the gateway to ask; None if the command should open one in its own process."""
+    if url and embedded:
+        raise click.UsageError("--caller and --verbose act in this process, so they can't go with --url.")
+    if embedded:
+        return None
+    key = os.environ.get("AGENT_REACH_API_KEY")
+    if not url:
+        config = load(config_path)
+        url = running_url(config)
+        if not url or (config.callers and not key):
+            return None
+        key = key or read_key(config.state_dir / CALLER_KEY_FILE)
+    try:
+        return Client(url, key)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--url") from None

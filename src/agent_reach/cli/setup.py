@@ -1,0 +1,85 @@
+"""`demo` and `init`."""
+
+from pathlib import Path
+
+import click
+
+from . import common
+
+_STARTER = """\
+# Agent-Reach. After each change, run `agent-reach check`.
+server: {host: 127.0.0.1, port: 8080}
+
+# Without callers, programs on this machine may use every tool. With them, every request needs a key.
+# callers:
+#   my-agent:
+#     key: env:MY_AGENT_KEY
+#     scopes: ["example:*"]
+
+backends:
+  example:
+    type: http
+    url: http://127.0.0.1:9000
+    # credential: {type: bearer, secret: env:EXAMPLE_TOKEN}
+
+# More tools can go in files under tools/.
+tools:
+  - name: example.get_item
+    description: Look an item up by its id.
+    backend: example
+    effect: read                  # read | idempotent | keyed | write
+    scopes: [example:read]
+    input_schema:
+      type: object
+      required: [id]
+      properties:
+        id: {type: string}
+    request: {method: GET, path: "/items/{id}"}
+"""
+
+
+@click.command()
+@click.option("--serve", is_flag=True, help="Keep running, and print how to connect an MCP client.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: a free one.")
+@click.option("--config", hidden=True, expose_value=False)
+@common.verbose_option
+def demo(serve: bool, port: int, verbose: bool) -> None:
+    """See it work, with no key, model or network."""
+    import asyncio
+
+    from ..demo.tour import run_demo
+    from .serving import on_stop_signal
+
+    async def until_stopped() -> None:
+        stopping = asyncio.Event()
+        on_stop_signal(stopping.set)
+        await stopping.wait()
+
+    common.run(run_demo(port, verbose, until_stopped if serve else None))
+
+
+@click.command()
+@common.config_option
+def init(config: str | None) -> None:
+    """Write a starter config."""
+    from ..config import document
+    from ..config.settings import DEFAULT_CONFIG
+    from ..core.jsontext import encode
+
+    path = Path(config or DEFAULT_CONFIG)
+    if any(
+        p.exists() for p in ([path] if config else [path.with_suffix(s) for s in (".yaml", ".yml", ".json")])
+    ):
+        raise click.ClickException(
+            f"A config exists at {path} already. Edit it, or name another with --config."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".json":
+        import msgspec
+
+        path.write_bytes(msgspec.json.format(encode(document.parse(_STARTER.encode())[0])) + b"\n")
+    else:
+        path.write_text(_STARTER)
+    click.echo(
+        f"Wrote {path}. Point it at your service, then run `agent-reach check` and `agent-reach start`."
+    )

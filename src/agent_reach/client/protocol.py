@@ -1,0 +1,97 @@
+"""What the clients say to a gateway and make of its replies, written once and free of I/O."""
+
+import os
+from collections.abc import Generator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote, urlsplit
+
+import msgspec
+
+from ..core import jsontext
+from ..core.calls import not_json
+from ..core.request import CallKeywords
+from ..core.response import CallFailed, InvocationResponse, failure
+from ..core.state import CALLER_KEY_FILE, read_key
+from ..net.http import TransportFailure, is_loopback
+
+DEFAULT_URL = "http://localhost:8080"
+CONNECT_TIMEOUT_S = 4
+
+_decode_answer = msgspec.json.Decoder(InvocationResponse, float_hook=jsontext.exact_number).decode
+
+
+class Send(NamedTuple):
+    method: str
+    url: str
+    body: bytes
+    timeout: timedelta
+    after_s: float = 0  # a pause before sending
+
+
+class Received(NamedTuple):
+    status: int
+    body: bytes
+
+
+T = TypeVar("T")
+# Yields each request, is sent what came of it, and returns the outcome.
+Conversation = Generator[Send, Received | TransportFailure, T]
+
+
+class Protocol:
+    def __init__(self, base_url: str, api_key: str | None, timeout_s: float) -> None:
+        parts = urlsplit(base_url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError(f"{base_url!r} is not a gateway's URL. Write it like {DEFAULT_URL}.")
+        self._url = base_url.rstrip("/")
+        self._timeout = timedelta(seconds=timeout_s)
+        key = api_key or os.environ.get("AGENT_REACH_API_KEY")
+        if not key and is_loopback(parts.hostname):
+            key = read_key(Path(".reach", CALLER_KEY_FILE))
+        self.headers = {"content-type": "application/json"}
+        if key:
+            self.headers["authorization"] = f"Bearer {key.strip()}"
+
+    def call(self, tool: str, arguments: Any, options: CallKeywords) -> Conversation[InvocationResponse]:
+        try:
+            given = {name: value for name, value in options.items() if value is not None}
+            body = jsontext.encode_strictly({"arguments": {} if arguments is None else arguments, **given})
+        except jsontext.InvalidJson as error:
+            response = not_json("The arguments value", error)
+        else:
+            url = f"{self._url}/v1/tools/{quote(tool, safe='')}/invoke"
+            response = self._answer((yield Send("POST", url, body, self._timeout)), in_doubt=True)
+        response.tool = response.tool or tool
+        return response
+
+    def tools(self) -> Conversation[list[dict[str, Any]]]:
+        listing = yield from self.fetch("/v1/tools")
+        return list(listing["tools"])
+
+    def fetch(self, path: str) -> Conversation[Any]:
+        """The JSON at a path. Raises `CallFailed` for anything else."""
+        outcome = yield Send("GET", self._url + path, b"", self._timeout)
+        if isinstance(outcome, Received) and outcome.status == 200:
+            try:
+                return jsontext.decode(outcome.body, len(outcome.body))
+            except jsontext.InvalidJson:
+                pass
+        raise CallFailed(self._answer(outcome, in_doubt=False))
+
+    def _answer(self, outcome: Received | TransportFailure, *, in_doubt: bool) -> InvocationResponse:
+        """`in_doubt`: whether a request that left and got no answer may have had an effect."""
+        if isinstance(outcome, Received):
+            try:
+                return _decode_answer(outcome.body)
+            except msgspec.DecodeError:
+                reason = f"HTTP {outcome.status} came back, but not from a gateway"
+                sent = not 400 <= outcome.status < 500 or outcome.status == 408
+        else:
+            reason, sent = str(outcome), outcome.sent
+        message = f"No answer from the gateway at {self._url}: {reason}."
+        if sent and in_doubt:
+            advice = " The call may or may not have taken effect. Do not report success or failure."
+            return failure("outcome_unknown", message + advice, status="unknown", side_effect="unknown")
+        return failure("gateway_unavailable", f"{message} Check the URL, and that it runs.", retryable=True)

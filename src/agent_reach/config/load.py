@@ -1,0 +1,123 @@
+"""Finds the config file and the manifests, and gathers what they declare."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from .settings import DEFAULT_CONFIG, CallerSettings, Settings
+from .source import ConfigError, Fault, File, Report, Source, read
+from .spellings import canonical
+from .tool import ToolSpec
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class DeclaredTool(NamedTuple):
+    spec: ToolSpec
+    source: Source
+
+
+@dataclass
+class Config:
+    """What the files say. `report` holds the faults so far; building the gateway adds its own."""
+
+    source: Source
+    settings: Settings
+    callers: dict[str, CallerSettings] = field(default_factory=dict)
+    backends: dict[str, Source] = field(default_factory=dict)
+    tools: list[DeclaredTool] = field(default_factory=list)
+
+    @property
+    def report(self) -> Report:
+        return self.source.report
+
+    @property
+    def folder(self) -> Path:
+        """Where relative paths start."""
+        return self.source.file.path.parent
+
+    @property
+    def state_dir(self) -> Path:
+        return self.folder / os.path.expanduser(self.settings.state_dir)
+
+
+def find_config(path: str | os.PathLike[str] | None) -> Path:
+    candidates = [Path(DEFAULT_CONFIG).with_suffix(s) for s in _SUFFIXES] if path is None else [Path(path)]
+    found = [candidate for candidate in candidates if candidate.exists()]
+    if len(found) == 1:
+        return found[0].absolute()
+    if found:
+        message = f"{found[1]} exists too. Remove one, or choose with --config."
+    else:
+        message = "No such file. Create one with `agent-reach init`, or name another with --config."
+    raise ConfigError([Fault(str((found or candidates)[0]), 1, message)])
+
+
+def load(path: str | os.PathLike[str] | None = None) -> Config:
+    file, report = find_config(path), Report()
+    documents = read(file, report) or [Source({}, File(file), report)]
+    for extra in documents[1:]:
+        extra.fault("The config file holds one document. Remove the `---` line, or move tools to tools_dir.")
+    root = documents[0]
+    if isinstance(root.value, dict):  # a section whose entries are all commented out is null
+        root = root.rewritten({key: value for key, value in root.value.items() if value is not None})
+    config = Config(root, root.parse(Settings) or Settings())
+    for name in config.settings.callers:
+        if caller := root.at("callers", name).parse(CallerSettings):
+            config.callers[name] = caller
+    config.backends = {name: root.at("backends", name) for name in config.settings.backends}
+    _declare_sections(config, root)
+    for manifest in _manifests(config):
+        for document in read(manifest, report):
+            _declare_manifest(config, document)
+    return config
+
+
+def _manifests(config: Config) -> list[Path]:
+    folder = config.folder / os.path.expanduser(config.settings.tools_dir or "tools")
+    if config.settings.tools_dir and not folder.is_dir():
+        config.source.at("tools_dir").fault(f"There is no folder {folder}. Create it, or correct tools_dir.")
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in _SUFFIXES
+        # Editors, macOS and Kubernetes volumes leave hidden copies beside the real files.
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and path.resolve() != config.source.file.path.resolve()
+    )
+
+
+def _declare_manifest(config: Config, document: Source) -> None:
+    value = document.value
+    if isinstance(value, list):
+        for entry in document.entries():
+            _declare(config, entry)
+    elif isinstance(value, dict) and value and value.keys() <= {"tools", "services"}:
+        document.parse(Settings)
+        _declare_sections(config, document)
+    else:
+        _declare(config, document)
+
+
+def _declare_sections(config: Config, document: Source) -> None:
+    for section in ("tools", "services"):
+        for entry in document.at(section).entries():
+            _declare(config, entry, is_service=section == "services")
+
+
+def _declare(config: Config, entry: Source, *, is_service: bool = False) -> None:
+    translated = canonical(entry, is_service=is_service)
+    spec = translated.tool.parse(ToolSpec) if translated else None
+    if translated is None or spec is None:
+        return
+    if isinstance(spec.version, int | float):
+        spec.version = translated.tool.at("version").place.text or str(spec.version)  # 1.10 is not 1.1
+    config.tools.append(DeclaredTool(spec, translated.tool))
+    if (implied := translated.backend) is None:
+        return
+    existing = config.backends.setdefault(spec.name, implied)
+    if existing is not implied and implied.value != {"type": "http"}:
+        implied.at("url").fault(
+            f"This entry makes a backend named {spec.name!r}, and so does {existing}. Rename one of them."
+        )

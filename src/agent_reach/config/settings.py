@@ -1,0 +1,77 @@
+"""The sections of the config file. Tools are in `tool.py`, and each adapter has its backend's keys."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+Positive = Annotated[int, Meta(gt=0, le=2**40)]
+Count = Annotated[int, Meta(ge=0, le=2**40)]
+Text = Annotated[str, Meta(min_length=1)]
+
+DEFAULT_CONFIG = "reach-config.yaml"
+
+
+class Section(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A mapping in which an unknown key is a fault."""
+
+
+class ServerSettings(Section, kw_only=True):
+    host: Text = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    workers: Annotated[int, Meta(ge=1, le=1)] = 1
+    shutdown_timeout_ms: Count = 30_000
+
+
+class Limits(Section, kw_only=True):
+    request_bytes: Positive = 4 * 2**20
+    reply_bytes: Positive = 64 * 2**20
+    nesting: Annotated[int, Meta(ge=8, le=200)] = 100
+    name_length: Annotated[int, Meta(ge=24, le=64)] = 64
+
+
+class ResultSettings(Section, kw_only=True):
+    max_tokens: Annotated[int, Meta(ge=100)] = 10_000
+    ttl_ms: Positive = 900_000
+    stored_bytes: Positive = 256 * 2**20
+
+
+class RateLimit(Section, kw_only=True):
+    per_second: Annotated[float, Meta(gt=0)]
+    burst: Positive | None = None
+
+
+class CallerSettings(Section, kw_only=True):
+    key: Text | None = None
+    scopes: list[Text] = field(default_factory=list)
+    tools: list[Text] = field(default_factory=lambda: ["*"])
+    rate_limit: RateLimit | None = None
+
+
+class Settings(Section, kw_only=True):
+    server: ServerSettings = field(default_factory=ServerSettings)
+    state_dir: Text = ".reach"
+    tools_dir: Text | None = None
+    limits: Limits = field(default_factory=Limits)
+    results: ResultSettings = field(default_factory=ResultSettings)
+    # Entries are parsed one by one, so that a fault in one doesn't hide the faults of the rest.
+    callers: dict[str, Any] = field(default_factory=dict)
+    backends: dict[str, Any] = field(default_factory=dict)
+    tools: list[Any] = field(default_factory=list)
+    services: list[Any] = field(default_factory=list)
+
+
+class BreakerSettings(Section, kw_only=True):
+    failure_ratio: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    min_calls: Positive = 10
+    window_ms: Positive = 60_000
+    open_ms: Positive = 5_000
+    max_open_ms: Positive = 60_000
+
+
+class BackendSettings(Section, kw_only=True):
+    """The keys that every type of backend has."""
+
+    type: Text
+    max_concurrency: Positive = 100
+    max_queue: Count = 1_000
+    breaker: BreakerSettings = field(default_factory=BreakerSettings)

@@ -1,0 +1,76 @@
+"""A tool in its canonical form."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from ..core.handler import Effect
+from .settings import Count, Positive, RateLimit, Section, Text
+
+JsonSchema = dict[str, Any]
+
+
+class RetryPolicy(Section, kw_only=True):
+    max_retries: Annotated[int, Meta(ge=0, le=100)] = 2
+    backoff_ms: Count | Annotated[list[Count], Meta(min_length=1)] = field(
+        default_factory=lambda: [100, 300, 700]
+    )
+
+
+class OutputProfile(Section, kw_only=True):
+    success_indicator: Text | None = None
+    data_path: Text | None = None
+    fields: list[Text] | None = None
+    summary: Text | None = None
+    max_tokens: Annotated[int, Meta(ge=100)] | None = None
+
+
+class Reshape(Section, kw_only=True):
+    """The steps of a transform, in the order in which they apply."""
+
+    enums: dict[str, dict[str, Any]] = field(default_factory=dict)
+    unnest: list[Text] = field(default_factory=list)
+    nest: dict[str, list[Text]] = field(default_factory=dict)
+    rename: dict[str, Text] = field(default_factory=dict)
+    case: Literal["snake", "camel"] | None = None
+    keep_case: list[Text] = field(default_factory=list)
+
+
+class RequestTransform(Reshape, kw_only=True):
+    fixed: dict[str, Any] = field(default_factory=dict)
+    hidden: list[Text] = field(default_factory=list)
+    secrets: dict[str, Text] = field(default_factory=dict)
+
+
+class Transform(Section, kw_only=True):
+    request: RequestTransform | None = None
+    response: Reshape | None = None
+
+
+class ToolKeys(Section, kw_only=True):
+    """The keys that work in every spelling of a manifest."""
+
+    description: str = ""
+    backend: Text | None = None
+    effect: Effect | None = None
+    scopes: list[Text] = field(default_factory=list)
+    aliases: list[Text] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    group: Text | None = None
+    owner: str | None = None
+    version: str | int | float | None = None
+    enabled: bool = True
+    input_schema: JsonSchema | None = None
+    output_schema: JsonSchema | None = None
+    request: dict[str, Any] | None = None
+    transform: Transform = field(default_factory=Transform)
+    output_profile: OutputProfile = field(default_factory=OutputProfile)
+    timeout_ms: Positive | None = None
+    deadline_ms: Positive | None = None
+    retry_policy: RetryPolicy | None = None
+    rate_limit: RateLimit | None = None
+
+
+class ToolSpec(ToolKeys, kw_only=True):
+    name: Text

@@ -1,0 +1,1 @@
+"""Secrets, and the credentials that backends are shown."""

@@ -1,0 +1,140 @@
+"""The gateway: it owns the backends and tools of one config, and every interface calls through it."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from time import monotonic
+from types import TracebackType
+from typing import Any, Self, Unpack
+
+from .access.callers import Callers
+from .adapters import create_adapter
+from .adapters.base import Adapter
+from .builtins import builtin_tools
+from .config.load import Config, load
+from .core import jsontext
+from .core.caller import Caller
+from .core.calls import build_request, not_json, too_large
+from .core.nearest import did_you_mean
+from .core.request import CallKeywords, InvocationRequest
+from .core.response import InvocationResponse, failure
+from .pipeline import compose
+from .pipeline.observe import stamped
+from .pipeline.stage import Services
+from .registry.listing import describe
+from .registry.registry import Registry
+from .registry.tool import Tool, compile_schema
+from .results.store import ResultStore
+
+
+class Gateway:
+    """Runs calls in this process. Use it as `async with Gateway.from_config(path) as gateway`."""
+
+    def __init__(self, config: Config, *, caller: str | None = None, verbose: bool = False) -> None:
+        self.config = config
+        self.limits = config.settings.limits
+        self.callers = Callers(config)
+        self._verbose = verbose
+        self._services = Services(self.limits, self.callers, ResultStore(config.settings.results))
+        self._paths: dict[Tool, compose.Path] = {}
+
+        created = {name: create_adapter(name, source, config) for name, source in config.backends.items()}
+        self.backends: dict[str, Adapter] = {name: adapter for name, adapter in created.items() if adapter}
+        declared = list(self._declared_tools())
+        self.registry = Registry([*builtin_tools(config, self._services.results), *declared])
+        for tool in declared:
+            compose.check(tool, self._services)
+        config.report.raise_faults()
+        self.caller = self.callers.named(caller)
+
+    @classmethod
+    def from_config(
+        cls, path: str | os.PathLike[str] | None = None, *, caller: str | None = None, verbose: bool = False
+    ) -> Self:
+        """Loads a config, or raises `ConfigError` with every fault. Calls act as `caller`, or `local`."""
+        return cls(load(path), caller=caller, verbose=verbose)
+
+    def _declared_tools(self) -> Iterator[Tool]:
+        for spec, source in self.config.tools:
+            if spec.backend in self.backends:
+                yield Tool(spec, source, self.backends[spec.backend])
+                continue
+            if spec.backend not in self.config.backends:  # else the backend's own fault is reported
+                problem = (
+                    f"There is no backend {spec.backend!r}." if spec.backend else "`backend` is missing."
+                )
+                hint = (
+                    did_you_mean(spec.backend or "", self.config.backends) or " Declare one under `backends`."
+                )
+                source.at("backend").fault(problem + hint)
+            with source.catching():
+                compile_schema(spec.input_schema or {}, "input_schema")
+
+    async def __aenter__(self) -> Self:
+        await asyncio.gather(*(backend.start() for backend in self.backends.values()))
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await asyncio.gather(*(backend.close() for backend in self.backends.values()))
+
+    async def call(
+        self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]
+    ) -> InvocationResponse:
+        """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
+        try:
+            # Through JSON, so that a call means the same here as over the wire.
+            text = jsontext.encode_strictly({} if arguments is None else arguments)
+            if len(text) > self.limits.request_bytes:
+                return stamped(too_large(self.limits.request_bytes), tool)
+            request = build_request(tool, jsontext.decode(text, self.limits.nesting), dict(options))
+        except jsontext.InvalidJson as error:
+            request = not_json("The arguments value", error)
+        if isinstance(request, InvocationResponse):
+            return stamped(request, tool)
+        request.caller = self.caller
+        return await self.invoke(request)
+
+    async def tools(self) -> list[dict[str, Any]]:
+        """The tools that this gateway's caller may use."""
+        return self.list_tools(self.caller)
+
+    def list_tools(self, caller: Caller) -> list[dict[str, Any]]:
+        return [describe(tool) for tool in self.registry.visible_to(caller)]
+
+    async def invoke(self, request: InvocationRequest) -> InvocationResponse:
+        """The entrance to the call path, for an interface that has set `request.caller`."""
+        tool = self.registry.find(request.tool)
+        if tool is None:
+            return stamped(await self._not_found(request), request.tool)
+        return await (self._paths.get(tool) or self.path(tool)).handler(request)
+
+    def path(self, tool: Tool) -> compose.Path:
+        if tool not in self._paths:
+            self._paths[tool] = compose.compose(tool, self._services, verbose=self._verbose)
+        return self._paths[tool]
+
+    async def _not_found(self, request: InvocationRequest) -> InvocationResponse:
+        nearest = await asyncio.to_thread(self.registry.suggest, request.tool, request.caller)
+        names = [tool.wire_name if request.for_model else tool.name for tool in nearest]
+        advice = f"Did you mean {' or '.join(names)}?" if names else "List the tools, and use an exact name."
+        message = f"No tool is named {jsontext.excerpt(request.tool, 100)}, so nothing was called. {advice}"
+        return failure("tool_not_found", message, details={"suggestions": names})
+
+    def health(self, caller: Caller) -> dict[str, Any]:
+        """The state of each module, as far as this caller's tools depend on it."""
+        tools, now = self.registry.visible_to(caller), monotonic()
+        backends = {}
+        for backend in {tool.adapter for tool in tools if not tool.built_in}:
+            states = [instance.breaker.state(now) for instance in backend.instances or ()]
+            working = backend.instances is None or "closed" in states or "half_open" in states
+            status = "down" if not working else "ok" if set(states) <= {"closed"} else "degraded"
+            backends[backend.name] = {"status": status, "breakers": states}
+        all_up = all(backend["status"] == "ok" for backend in backends.values())
+        modules: dict[str, dict[str, Any]] = {
+            "registry": {"status": "ok", "tools": len(tools)},
+            "backends": {"status": "ok" if all_up else "degraded", "each": dict(sorted(backends.items()))},
+        }
+        healthy = all(module["status"] == "ok" for module in modules.values())
+        return {"status": "ok" if healthy else "degraded", "modules": modules}

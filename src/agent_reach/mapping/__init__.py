@@ -1,0 +1,1 @@
+"""What a config says to do with data: paths, templates, conditions and transforms."""

@@ -1,0 +1,1 @@
+"""Outbound HTTP, behind a seam that says how far each request got."""

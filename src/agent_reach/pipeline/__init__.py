@@ -1,0 +1,1 @@
+"""The call path: one file for each stage, and their order in `compose.py`."""

@@ -1,0 +1,62 @@
+"""Validates the arguments, and repairs them only if that fails."""
+
+import asyncio
+from itertools import islice
+from typing import Any
+
+from ..core.handler import Handler
+from ..core.jsontext import encode
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse, failure
+from ..registry.tool import Tool
+from ..schema.repair import Repair
+from ..schema.validation import Problem, Schema
+from .stage import LARGE_BYTES, Services, Stage
+
+_MAX_PROBLEMS = 10
+
+
+def stage(tool: Tool, services: Services) -> Stage:
+    schema = tool.validator
+    accepts, declares_all_of = schema.accepts, schema.outline.declares_all_of
+    # Dropping a write's unknown field could turn a dry run into the real thing.
+    drop_undeclared = tool.effect == "read"
+
+    def mend(arguments: Any, large: bool) -> tuple[Any, list[str], list[Problem]]:
+        repair = Repair(drop_undeclared=drop_undeclared, max_nesting=services.limits.nesting)
+        mended = repair.mend({} if arguments in (None, "") else arguments, schema.outline)
+        return mended, repair.notes, _problems(schema, mended, large)
+
+    def wrap(inner: Handler) -> Handler:
+        async def validate(request: InvocationRequest) -> InvocationResponse:
+            given = request.arguments
+            if accepts(given) and declares_all_of(given):
+                return await inner(request)
+            if len(encode(given)) > LARGE_BYTES:
+                request.arguments, notes, problems = await asyncio.to_thread(mend, given, True)
+            else:
+                request.arguments, notes, problems = mend(given, False)
+            response = _invalid(tool, problems) if problems else await inner(request)
+            response.warnings = notes + response.warnings
+            return response
+
+        return validate
+
+    undeclared = "dropped" if drop_undeclared else "refused"
+    fields = f"; unknown fields are {undeclared}" if schema.outline.closed else "; any field passes"
+    return Stage("arguments", f"validate, and repair if that fails{fields}", wrap)
+
+
+def _problems(schema: Schema, arguments: Any, large: bool) -> list[Problem]:
+    found = schema.first_problems(arguments) if large else islice(schema.problems(arguments), _MAX_PROBLEMS)
+    undeclared = map(schema.undeclared, islice(schema.outline.undeclared_in(arguments), _MAX_PROBLEMS))
+    return list(dict.fromkeys([*found, *undeclared]))[:_MAX_PROBLEMS]
+
+
+def _invalid(tool: Tool, problems: list[Problem]) -> InvocationResponse:
+    sentences = " ".join(problem.sentence("The arguments") for problem in problems)
+    return failure(
+        "invalid_arguments",
+        f"{sentences} Nothing was sent. Correct the arguments and call {tool.name} again.",
+        details={"problems": [problem.as_json() for problem in problems]},
+    )

@@ -1,0 +1,68 @@
+"""Picks an instance for an attempt, through its breaker and its bulkhead."""
+
+from math import ceil
+from time import monotonic
+
+from ..core import verdicts
+from ..core.handler import Handler
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse
+from ..registry.tool import Tool
+from ..resilience.instances import Instance, pick
+from .stage import Services, Stage
+
+
+def stage(tool: Tool, services: Services) -> Stage | None:
+    backend = tool.adapter
+    if backend.instances is None:
+        return None
+    timeout_s = tool.timeout_ms / 1000
+
+    def counts_as_failure(request: InvocationRequest, verdict: InvocationResponse) -> bool | None:
+        """A business error shows a working backend. None where the attempt shows nothing."""
+        if verdict.error is None:
+            return False
+        code = verdict.error.code
+        # Otherwise one impatient caller could open the breaker for everyone.
+        cut_short = code == "timeout" and request.timeout_ms and request.attempt_timeout_s < timeout_s
+        if cut_short or code in ("invalid_arguments", "too_large", "unexpected_result", "rate_limited"):
+            return None
+        return verdict.status == "unknown" or (code == "backend_unavailable" and verdict.error.retryable)
+
+    def wrap(inner: Handler) -> Handler:
+        async def balance(request: InvocationRequest) -> InvocationResponse:
+            instances = backend.instances or []
+            instance = pick(instances, monotonic(), avoid=request.instance)
+            if instance is None:
+                return _no_instance(backend.name, instances)
+            bulkhead, breaker = instance.bulkhead, instance.breaker
+            if not bulkhead.try_enter():
+                if not await bulkhead.queue(request.deadline - monotonic()):
+                    message = f"The backend {backend.name!r} has too many calls in flight. Try again shortly."
+                    return verdicts.never_sent("overloaded", message, 1000)
+                if not breaker.admits(monotonic()):  # it opened while this call queued
+                    bulkhead.leave()
+                    return await balance(request)
+            request.instance = instance.id
+            probe, failed = breaker.begin(), None
+            try:
+                verdict = await inner(request)
+                failed = False if verdict.ok else counts_as_failure(request, verdict)
+                return verdict
+            finally:
+                bulkhead.leave()
+                breaker.end(monotonic(), probe=probe, failed=failed)
+
+        return balance
+
+    count = len(backend.instances)
+    return Stage("balance", f"{count} instance{'s' * (count != 1)}, each with a breaker and a bulkhead", wrap)
+
+
+def _no_instance(backend: str, instances: list[Instance]) -> InvocationResponse:
+    if not instances:
+        message = f"The backend {backend!r} has no instance. An operator must set backends.{backend}.url."
+        return verdicts.refused("backend_unavailable", message)
+    wait_ms = max(ceil((min(i.breaker.open_until for i in instances) - monotonic()) * 1000), 100)
+    message = f"The backend {backend!r} has been failing, so nothing was sent. Try again in {wait_ms} ms."
+    return verdicts.never_sent("circuit_open", message, wait_ms)

@@ -1,0 +1,62 @@
+"""Builds each tool's path. A stage that the tool doesn't use is left out, and so costs nothing."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from ..adapters.base import Binding
+from ..core.handler import Handler
+from ..registry.tool import Tool
+from . import arguments, authorise, balance, dispatch, observe, rate_limit, retry, shape, transform
+from .stage import Services, Stage
+from .timing import timed
+
+ORDER: list[Callable[[Tool, Services], Stage | None]] = [
+    observe.stage,  # sees every refusal
+    authorise.stage,  # before anything reveals a schema or a stored result
+    rate_limit.stage,  # before costly work
+    arguments.stage,  # later stages see final values
+    shape.stage,  # above all that sends, so a shaping fault can never cause a second send
+    transform.stage,  # once for all attempts
+    retry.stage,  # the only stage that repeats
+    balance.stage,  # sees each attempt
+    dispatch.stage,  # secrets exist only from here down; the stages above see the true verdict
+]
+
+
+class Path(NamedTuple):
+    handler: Handler
+    steps: list[tuple[str, str]]  # the name and description of each stage
+
+
+def compose(tool: Tool, services: Services, *, verbose: bool) -> Path:
+    """Raises `SpecError` at the tool's first fault."""
+    path = _compose(tool, services, nullcontext, verbose)
+    assert path is not None
+    return path
+
+
+def check(tool: Tool, services: Services) -> None:
+    """Reports the faults of every stage on the tool's source."""
+    _compose(tool, services, tool.source.catching, False)
+
+
+def _compose(
+    tool: Tool, services: Services, guard: Callable[[], AbstractContextManager[None]], verbose: bool
+) -> Path | None:
+    stages, names, sender = [], None, None
+    for build in ORDER:
+        with guard():
+            if stage := build(tool, services):
+                stages.append(stage)
+    with guard():
+        names = transform.argument_names(tool)
+    with guard():
+        sender = tool.adapter.bind(Binding(tool.spec, tool.source, tool.effect, names))
+    if sender is None:
+        return None
+    stages.append(Stage("adapter", sender.description, lambda send: send))
+    handler = sender.send
+    for stage in reversed(stages):
+        handler = timed(stage.name, stage.wrap(handler)) if verbose else stage.wrap(handler)
+    return Path(handler, [(stage.name, stage.description) for stage in stages])

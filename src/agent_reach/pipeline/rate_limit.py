@@ -1,0 +1,44 @@
+"""Token buckets for each caller, and for a tool across callers."""
+
+from math import ceil
+from time import monotonic
+
+from ..core.handler import Handler
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse, failure
+from ..registry.tool import Tool
+from ..resilience.bucket import TokenBucket
+from .stage import Services, Stage
+
+
+def stage(tool: Tool, services: Services) -> Stage | None:
+    by_caller = services.callers.buckets
+    shared = TokenBucket(tool.spec.rate_limit) if tool.spec.rate_limit else None
+    if not by_caller and not shared:
+        return None
+
+    def wrap(inner: Handler) -> Handler:
+        async def limit(request: InvocationRequest) -> InvocationResponse:
+            now, own = monotonic(), by_caller.get(request.caller.name)
+            if own and (wait := own.wait(now)):
+                return _limited(f"The caller {request.caller.name!r}", own, wait)
+            if shared:
+                if wait := shared.wait(now):
+                    return _limited(tool.name, shared, wait)
+                shared.take()
+            if own:
+                own.take()
+            return await inner(request)
+
+        return limit
+
+    limits = ["each caller's own limit"] if by_caller else []
+    if shared:
+        limits.append(f"{shared.per_second:g} a second for this tool, burst {shared.burst:g}")
+    return Stage("rate_limit", "; ".join(limits), wrap)
+
+
+def _limited(who: str, bucket: TokenBucket, wait: float) -> InvocationResponse:
+    wait_ms = ceil(wait * 1000)
+    message = f"{who} is limited to {bucket.per_second:g} calls a second. Try again in {wait_ms} ms."
+    return failure("rate_limited", message, retryable=True, retry_after_ms=wait_ms)

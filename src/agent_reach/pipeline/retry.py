@@ -1,0 +1,79 @@
+"""Repeats an attempt where the tool's effect makes that safe, and words the final outcome."""
+
+import asyncio
+import random
+from time import monotonic
+
+from ..config.tool import RetryPolicy
+from ..core.handler import Handler
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse, failure
+from ..registry.tool import Tool
+from .stage import Services, Stage
+
+# The gateway's own refusals. Repeating them would only add to the queue that caused them.
+_SHED = ("circuit_open", "overloaded")
+
+
+def stage(tool: Tool, services: Services) -> Stage:
+    policy = tool.spec.retry_policy or RetryPolicy()
+    backoff_ms = policy.backoff_ms if isinstance(policy.backoff_ms, list) else [policy.backoff_ms]
+    budget, is_read, safe_to_repeat = tool.adapter.retry_budget, tool.effect == "read", tool.effect != "write"
+
+    def pause_before_retry(request: InvocationRequest, verdict: InvocationResponse) -> float | None:
+        error = verdict.error
+        if (
+            error is None
+            or not error.retryable
+            or error.code in _SHED
+            or request.attempt >= policy.max_retries
+        ):
+            return None
+        if verdict.side_effect != "none" and not safe_to_repeat:
+            return None
+        backoff = backoff_ms[min(request.attempt, len(backoff_ms) - 1)] * random.uniform(0.8, 1.2)
+        pause, now = max(backoff, error.retry_after_ms or 0) / 1000, monotonic()
+        return pause if now + pause < request.deadline and budget.spend(now) else None
+
+    def wrap(inner: Handler) -> Handler:
+        async def retry(request: InvocationRequest) -> InvocationResponse:
+            budget.count_call(monotonic())
+            doubt = None
+            while not (verdict := await inner(request)).ok:
+                if verdict.status == "unknown":
+                    doubt = verdict
+                pause = pause_before_retry(request, verdict)
+                if pause is None:
+                    if doubt and not is_read:  # a later refusal says nothing about the earlier attempt
+                        verdict = outcome_unknown(doubt, safe_to_repeat=tool.effect == "idempotent")
+                    elif is_read:
+                        verdict.status = "failed"
+                    break
+                await asyncio.sleep(pause)
+                request.attempt += 1
+            if is_read:
+                verdict.side_effect = "none"
+            verdict.retries = request.attempt
+            return verdict
+
+        return retry
+
+    when = "when never sent, or in doubt" if safe_to_repeat else "only when provably never sent"
+    waits = ", ".join(map(str, backoff_ms[: policy.max_retries]))
+    return Stage(
+        "retry", f"up to {policy.max_retries} times ({waits} ms), {when}" if waits else "never", wrap
+    )
+
+
+def outcome_unknown(doubt: InvocationResponse, *, safe_to_repeat: bool) -> InvocationResponse:
+    assert doubt.error is not None
+    advice = "The same call is safe to repeat." if safe_to_repeat else "Do not call this tool again for it."
+    return failure(
+        "outcome_unknown",
+        f"{doubt.error.message} The request was sent, so it may or may not have taken effect. "
+        f"Do not report success or failure. {advice}",
+        status="unknown",
+        side_effect="unknown",
+        retryable=safe_to_repeat,
+        details={"cause": doubt.error.code, **doubt.error.details},
+    )

@@ -1,0 +1,113 @@
+"""Turns a backend's reply into the tool's result, and bounds it where a model will read it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from ..config.source import under
+from ..core.binary import is_binary
+from ..core.handler import Handler
+from ..core.jsontext import encode
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse
+from ..mapping.projection import Fields, Summary
+from ..mapping.selector import MISSING, Selector
+from ..mapping.transform import Collision, Reshaper
+from ..registry.tool import Tool, compile_schema
+from ..results.preview import BYTES_PER_TOKEN, Preview
+from .stage import LARGE_BYTES, Services, Stage
+
+_ENVELOPE_BYTES = 300
+
+
+def stage(tool: Tool, services: Services) -> Stage:
+    projection = _Projection(tool)
+    default_tokens = tool.spec.output_profile.max_tokens or services.results.settings.max_tokens
+    bounds_itself = tool.name == "retrieve_result_data"
+
+    def bound(request: InvocationRequest, response: InvocationResponse) -> None:
+        max_tokens = request.max_tokens or default_tokens
+        text = encode(response.payload)
+        if len(text) > max_tokens * BYTES_PER_TOKEN and not bounds_itself and not is_binary(response.payload):
+            preview = Preview(response.payload, max_tokens * BYTES_PER_TOKEN - _ENVELOPE_BYTES)
+            response.payload = {
+                "truncated": True,
+                "message": "This is only part of the result. For the rest, call retrieve_result_data with "
+                "the handle, a path from `omitted`, and its `shown` as the offset.",
+                "handle": services.results.keep(request, text, max_tokens),
+                "omitted": preview.omitted,
+                "result": preview.value,
+            }
+
+    def wrap(inner: Handler) -> Handler:
+        async def shape(request: InvocationRequest) -> InvocationResponse:
+            response = await inner(request)
+            if response.ok:
+                if projection.steps:
+                    if len(encode(response.payload)) > LARGE_BYTES:
+                        await asyncio.to_thread(projection.apply, response)
+                    else:
+                        projection.apply(response)
+                if request.for_model or request.max_tokens:
+                    bound(request, response)
+            return response
+
+        return shape
+
+    return Stage("shape", ", ".join([*projection.steps, f"about {default_tokens} tokens for a model"]), wrap)
+
+
+class _Projection:
+    """The backend has already acted, so a step that doesn't fit the reply warns and never fails the call."""
+
+    def __init__(self, tool: Tool) -> None:
+        spec, profile = tool.spec, tool.spec.output_profile
+        self.steps: dict[str, Callable[[InvocationResponse], Any]] = {}
+        if profile.data_path:
+            with under("output_profile", "data_path"):
+                self._selector = Selector(profile.data_path)
+            self.steps[f"select {profile.data_path}"] = self._select
+        if spec.transform.response:
+            self._reshape = Reshaper(spec.transform.response)
+            self.steps["transform"] = self._transform
+        if profile.fields is not None:
+            with under("output_profile", "fields"):
+                self._fields = Fields(profile.fields)
+            self.steps[f"keep {' '.join(profile.fields)}"] = self._keep
+        if spec.output_schema:
+            self._schema = compile_schema(spec.output_schema, "output_schema")
+            self.steps["check output_schema"] = self._check
+        if profile.summary:
+            with under("output_profile", "summary"):
+                self._summary = Summary(profile.summary)
+            self.steps["summarise"] = self._summarise
+
+    def apply(self, response: InvocationResponse) -> None:
+        for step in self.steps.values():
+            step(response)
+
+    def _select(self, response: InvocationResponse) -> None:
+        selected = self._selector.select(response.payload)
+        if selected is MISSING:
+            response.warnings.append(f"The reply has nothing at {self._selector.path}, so none was selected.")
+        else:
+            response.payload = selected
+
+    def _transform(self, response: InvocationResponse) -> None:
+        try:
+            response.payload = self._reshape(response.payload)
+        except Collision as error:
+            response.warnings.append(f"The reply was not transformed: {error}.")
+
+    def _keep(self, response: InvocationResponse) -> None:
+        kept = self._fields(response.payload)
+        if kept == {} and response.payload:
+            response.warnings.append("The reply has none of the fields that this tool returns.")
+        response.payload = kept
+
+    def _check(self, response: InvocationResponse) -> None:
+        for problem in self._schema.first_problems(response.payload)[:3]:
+            response.warnings.append(f"The result differs from output_schema: {problem.sentence('It')}")
+
+    def _summarise(self, response: InvocationResponse) -> None:
+        response.summary = self._summary(response.payload)

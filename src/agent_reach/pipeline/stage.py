@@ -1,0 +1,26 @@
+"""What a stage is, and what stages share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..access.callers import Callers
+from ..config.settings import Limits
+from ..core.handler import Handler
+from ..results.store import ResultStore
+
+# Above this much JSON, work that walks a value in Python leaves the event loop.
+LARGE_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Services:
+    limits: Limits
+    callers: Callers
+    results: ResultStore
+
+
+class Stage(NamedTuple):
+    name: str
+    description: str  # what it does for this tool, for `explain`
+    wrap: Callable[[Handler], Handler]

@@ -1,0 +1,1 @@
+"""The tools that are loaded, and the names that call them."""

@@ -1,0 +1,66 @@
+"""A tool as it is loaded: its declaration, with every default decided."""
+
+from functools import cached_property
+from typing import Any
+
+from ..adapters.base import Adapter
+from ..config.source import Source, SpecError
+from ..config.tool import JsonSchema, ToolSpec
+from ..core.caller import Caller
+from ..core.handler import Effect
+from ..schema.validation import InvalidSchema, Schema
+from .names import wire_name
+
+
+class Tool:
+    def __init__(self, spec: ToolSpec, source: Source, adapter: Adapter, *, built_in: bool = False) -> None:
+        self.spec = spec
+        self.source = source
+        self.adapter = adapter
+        self.built_in = built_in
+        self.name = spec.name
+        self.wire_name = wire_name(spec.name, adapter.limits.name_length)
+        self.effect: Effect = spec.effect or adapter.assumed_effect(spec)
+        self.effect_assumed = spec.effect is None
+        self.timeout_ms = spec.timeout_ms or adapter.default_timeout_ms(self.effect)
+        self.deadline_ms = spec.deadline_ms or 3 * self.timeout_ms
+
+    def refusal(self, caller: Caller) -> str | None:
+        """Built-in tools are everyone's: each shows a caller only what is its own."""
+        return None if self.built_in else caller.refusal(self.name, self.spec.scopes)
+
+    @cached_property
+    def withheld(self) -> frozenset[str]:
+        """Arguments that a caller neither sees nor sets."""
+        transform = self.spec.transform.request
+        return frozenset([*transform.fixed, *transform.hidden, *transform.secrets] if transform else ())
+
+    @cached_property
+    def input_schema(self) -> JsonSchema:
+        """The schema that callers see and are held to."""
+        schema: dict[str, Any] = {"type": "object"} | (self.spec.input_schema or {})
+        if self.withheld and isinstance(schema.get("properties"), dict):
+            schema["properties"] = {k: v for k, v in schema["properties"].items() if k not in self.withheld}
+        if self.withheld and isinstance(schema.get("required"), list):
+            schema["required"] = [name for name in schema["required"] if name not in self.withheld]
+        return schema
+
+    @cached_property
+    def validator(self) -> Schema:
+        schema = compile_schema(self.input_schema, "input_schema", formats=True)
+        if self.input_schema["type"] != "object":
+            message = "Arguments are an object. Use type: object, and put this schema under one property."
+            raise SpecError(message, "input_schema", "type")
+        if shown := self.withheld & schema.outline.declared.keys():
+            message = (
+                f"{min(shown)!r} can't be withheld from inside $ref or a union. Move it to `properties`."
+            )
+            raise SpecError(message, "transform", "request")
+        return schema
+
+
+def compile_schema(schema: JsonSchema, key: str, *, formats: bool = False) -> Schema:
+    try:
+        return Schema(schema, formats=formats)
+    except InvalidSchema as error:
+        raise SpecError(f"{key} is not a valid JSON Schema: {error}. Correct it.", key, *error.path) from None

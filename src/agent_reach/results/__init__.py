@@ -1,0 +1,1 @@
+"""Results too large for a model: what it is shown, and where the rest is kept."""

@@ -1,0 +1,75 @@
+"""One HTTP request and its reply, over plain ASGI: a framework here would double the cost of a call."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any, NamedTuple
+
+from ..core.caller import NOBODY, Caller
+from ..core.codes import CODES
+from ..core.jsontext import encode
+from ..core.response import InvocationResponse
+
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+
+class BodyTooLarge(Exception):
+    pass
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+
+
+class Exchange:
+    __slots__ = ("caller", "headers", "receive", "scope", "send")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self.receive = receive
+        self.send = send
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.caller: Caller = NOBODY
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else value.decode("latin-1")
+
+    def repeats(self, names: tuple[bytes, ...]) -> bool:
+        """Whether one of these headers came twice, in which case `headers` holds only the last."""
+        received = self.scope["headers"]
+        if len(received) == len(self.headers):
+            return False
+        found = [name for name, _ in received if name in names]
+        return len(found) > len(set(found))
+
+    async def body(self, max_bytes: int) -> bytes:
+        if int(self.headers.get(b"content-length", 0)) > max_bytes:
+            raise BodyTooLarge
+        chunks, size = [], 0
+        while True:
+            message = await self.receive()
+            if message["type"] != "http.request":
+                raise ConnectionResetError
+            chunks.append(message["body"])
+            size += len(chunks[-1])
+            if size > max_bytes:
+                raise BodyTooLarge
+            if not message["more_body"]:
+                return b"".join(chunks)
+
+
+def answer(response: InvocationResponse) -> Reply:
+    """An answer has the same form under every HTTP status."""
+    error = response.error
+    if error is None:
+        return Reply(200, encode(response))
+    headers = []
+    if error.code == "unauthenticated":
+        headers.append((b"www-authenticate", b"Bearer"))
+    if error.retry_after_ms is not None:
+        headers.append((b"retry-after", b"%d" % -(-error.retry_after_ms // 1000)))
+    return Reply(CODES[error.code].http_status, encode(response), tuple(headers))

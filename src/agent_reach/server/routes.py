@@ -1,0 +1,42 @@
+"""A route: where it is, who may use it, and what answers."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .exchange import Exchange, Reply
+
+# A handler gets the exchange, then the path's parameters. None means that it has replied by itself.
+RouteHandler = Callable[..., Awaitable[Reply | None]]
+Access = Literal["anyone", "caller"]
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    access: Access
+    handler: RouteHandler
+    summary: str
+    body: Any = None  # the types of the request and the reply, for the API description
+    reply: Any = None
+
+
+class Router:
+    def __init__(self, routes: list[Route]) -> None:
+        self.routes = routes
+        self._fixed = {(route.method, route.path): route for route in routes if "{" not in route.path}
+        self._patterns = [(re.compile(re.sub(r"\{\w+\}", "([^/]+)", r.path)).fullmatch, r) for r in routes]
+
+    def match(self, exchange: Exchange) -> tuple[Route, tuple[str, ...]] | None:
+        method, path = exchange.scope["method"], exchange.scope["path"]
+        if route := self._fixed.get((method, path)):
+            return route, ()
+        for matches, route in self._patterns:
+            if route.method == method and (match := matches(path)):
+                return route, match.groups()
+        return None
+
+    def methods_at(self, path: str) -> list[str]:
+        return [route.method for matches, route in self._patterns if matches(path)]
