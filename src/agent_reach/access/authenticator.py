@@ -10,7 +10,7 @@ from ..core.caller import LOCAL, Caller
 from ..core.response import InvocationResponse, failure
 from ..core.state import CALLER_KEY_FILE, ensure_key
 from ..credentials.secrets import SecretUnavailable
-from ..net.http import is_loopback
+from ..net.message import is_loopback
 from .callers import Callers
 
 Headers = dict[bytes, bytes]

@@ -1,15 +1,14 @@
 """The asyncio client."""
 
 import asyncio
+import sys
 from typing import Any, Self, Unpack
-
-from pyreqwest.client import ClientBuilder
-from pyreqwest.exceptions import PyreqwestError
 
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
-from ..net.http import TransportFailure, plain
-from .protocol import CONNECT_TIMEOUT_S, DEFAULT_URL, Conversation, Protocol, Received, Send, T
+from ..net.client import HttpClient
+from ..net.message import HttpReply, TransportFailure
+from .protocol import DEFAULT_URL, Conversation, Protocol, Send, T
 
 
 class AsyncClient:
@@ -18,8 +17,9 @@ class AsyncClient:
     def __init__(
         self, base_url: str = DEFAULT_URL, api_key: str | None = None, *, timeout_s: float = 600
     ) -> None:
-        self._protocol = Protocol(base_url, api_key, timeout_s)
-        self._http = plain(ClientBuilder(), CONNECT_TIMEOUT_S).default_headers(self._protocol.headers).build()
+        self._protocol = Protocol(base_url, api_key)
+        self._http = HttpClient(base_url, headers=self._protocol.headers)
+        self._timeout_s = timeout_s
 
     async def call(
         self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]
@@ -33,21 +33,19 @@ class AsyncClient:
 
     async def _run(self, conversation: Conversation[T]) -> T:
         try:
-            request = next(conversation)
+            step = next(conversation)
             while True:
-                request = conversation.send(await self._send(request))
+                step = conversation.send(await self._send(step))
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
-    async def _send(self, request: Send) -> Received | TransportFailure:
-        if request.after_s:
-            await asyncio.sleep(request.after_s)
+    async def _send(self, step: Send) -> HttpReply | TransportFailure:
+        if step.after_s:
+            await asyncio.sleep(step.after_s)
         try:
-            builder = self._http.request(request.method, request.url).timeout(request.timeout)
-            response = await builder.body_bytes(request.body).build().send()
-            return Received(response.status, (await response.bytes()).to_bytes())
-        except PyreqwestError as error:
-            return TransportFailure(error)
+            return await self._http.send(step.request, self._timeout_s, sys.maxsize - 1, is_write=True)
+        except TransportFailure as failure:
+            return failure
 
     async def close(self) -> None:
         await self._http.close()

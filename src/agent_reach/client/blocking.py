@@ -1,15 +1,19 @@
 """The blocking client."""
 
 import time
+from collections import deque
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, Self, Unpack
-
-from pyreqwest.client import SyncClientBuilder
-from pyreqwest.exceptions import PyreqwestError
+from urllib.parse import urlsplit
 
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
-from ..net.http import TransportFailure, plain
-from .protocol import CONNECT_TIMEOUT_S, DEFAULT_URL, Conversation, Protocol, Received, Send, T
+from ..net.client import FRESH_S, default_tls
+from ..net.message import HttpReply, TransportFailure
+from .protocol import DEFAULT_URL, Conversation, Protocol, Send, T
+
+_CONNECT_TIMEOUT_S = 4
 
 
 class Client:
@@ -18,10 +22,10 @@ class Client:
     def __init__(
         self, base_url: str = DEFAULT_URL, api_key: str | None = None, *, timeout_s: float = 600
     ) -> None:
-        self._protocol = Protocol(base_url, api_key, timeout_s)
-        self._http = (
-            plain(SyncClientBuilder(), CONNECT_TIMEOUT_S).default_headers(self._protocol.headers).build()
-        )
+        self._protocol = Protocol(base_url, api_key)
+        self._url = urlsplit(base_url.rstrip("/"))
+        self._timeout_s = timeout_s
+        self._idle: deque[tuple[HTTPConnection, float]] = deque()
 
     def call(self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]) -> InvocationResponse:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
@@ -33,24 +37,56 @@ class Client:
 
     def _run(self, conversation: Conversation[T]) -> T:
         try:
-            request = next(conversation)
+            step = next(conversation)
             while True:
-                request = conversation.send(self._send(request))
+                step = conversation.send(self._send(step))
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
-    def _send(self, request: Send) -> Received | TransportFailure:
-        if request.after_s:
-            time.sleep(request.after_s)
+    def _send(self, step: Send) -> HttpReply | TransportFailure:
+        if step.after_s:
+            time.sleep(step.after_s)
         try:
-            builder = self._http.request(request.method, request.url).timeout(request.timeout)
-            response = builder.body_bytes(request.body).build().send()
-            return Received(response.status, response.bytes().to_bytes())
-        except PyreqwestError as error:
-            return TransportFailure(error)
+            connection = self._reuse() or self._connect()
+        except OSError as error:
+            return TransportFailure(error, sent=False)
+        request, reusable = step.request, False
+        target = self._url.path + request.path + ("?" + "&".join(request.query) if request.query else "")
+        try:
+            connection.request(request.method, target, request.body, self._protocol.headers | request.headers)
+            response = connection.getresponse()
+            reply, reusable = HttpReply(response.status, {}, response.read()), not response.will_close
+            return reply
+        except (OSError, HTTPException) as error:
+            return TransportFailure(error, sent=True)
+        finally:
+            if reusable:
+                self._idle.append((connection, time.monotonic()))
+            else:
+                connection.close()
+
+    def _reuse(self) -> HTTPConnection | None:
+        with suppress(IndexError):
+            while True:
+                connection, idle_since = self._idle.pop()
+                if time.monotonic() - idle_since < FRESH_S:
+                    return connection
+                connection.close()
+        return None
+
+    def _connect(self) -> HTTPConnection:
+        if self._url.scheme == "https":
+            connection: HTTPConnection = HTTPSConnection(self._url.netloc, context=default_tls())
+        else:
+            connection = HTTPConnection(self._url.netloc)
+        connection.timeout = _CONNECT_TIMEOUT_S
+        connection.connect()
+        connection.sock.settimeout(self._timeout_s)
+        return connection
 
     def close(self) -> None:
-        self._http.close()
+        while self._idle:
+            self._idle.pop()[0].close()
 
     def __enter__(self) -> Self:
         return self

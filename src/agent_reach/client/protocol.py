@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Generator
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
@@ -14,39 +13,29 @@ from ..core.calls import not_json
 from ..core.request import CallKeywords
 from ..core.response import CallFailed, InvocationResponse, failure
 from ..core.state import CALLER_KEY_FILE, read_key
-from ..net.http import TransportFailure, is_loopback
+from ..net.message import HttpReply, HttpRequest, TransportFailure, is_loopback
 
 DEFAULT_URL = "http://localhost:8080"
-CONNECT_TIMEOUT_S = 4
 
 _decode_answer = msgspec.json.Decoder(InvocationResponse, float_hook=jsontext.exact_number).decode
 
 
 class Send(NamedTuple):
-    method: str
-    url: str
-    body: bytes
-    timeout: timedelta
+    request: HttpRequest
     after_s: float = 0  # a pause before sending
-
-
-class Received(NamedTuple):
-    status: int
-    body: bytes
 
 
 T = TypeVar("T")
 # Yields each request, is sent what came of it, and returns the outcome.
-Conversation = Generator[Send, Received | TransportFailure, T]
+Conversation = Generator[Send, HttpReply | TransportFailure, T]
 
 
 class Protocol:
-    def __init__(self, base_url: str, api_key: str | None, timeout_s: float) -> None:
+    def __init__(self, base_url: str, api_key: str | None) -> None:
         parts = urlsplit(base_url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError(f"{base_url!r} is not a gateway's URL. Write it like {DEFAULT_URL}.")
         self._url = base_url.rstrip("/")
-        self._timeout = timedelta(seconds=timeout_s)
         key = api_key or os.environ.get("AGENT_REACH_API_KEY")
         if not key and is_loopback(parts.hostname):
             key = read_key(Path(".reach", CALLER_KEY_FILE))
@@ -61,8 +50,8 @@ class Protocol:
         except jsontext.InvalidJson as error:
             response = not_json("The arguments value", error)
         else:
-            url = f"{self._url}/v1/tools/{quote(tool, safe='')}/invoke"
-            response = self._answer((yield Send("POST", url, body, self._timeout)), in_doubt=True)
+            request = HttpRequest("POST", f"/v1/tools/{quote(tool, safe='')}/invoke", body=body)
+            response = self._answer((yield Send(request)), in_doubt=True)
         response.tool = response.tool or tool
         return response
 
@@ -72,17 +61,17 @@ class Protocol:
 
     def fetch(self, path: str) -> Conversation[Any]:
         """The JSON at a path. Raises `CallFailed` for anything else."""
-        outcome = yield Send("GET", self._url + path, b"", self._timeout)
-        if isinstance(outcome, Received) and outcome.status == 200:
+        outcome = yield Send(HttpRequest("GET", path))
+        if isinstance(outcome, HttpReply) and outcome.status == 200:
             try:
                 return jsontext.decode(outcome.body, len(outcome.body))
             except jsontext.InvalidJson:
                 pass
         raise CallFailed(self._answer(outcome, in_doubt=False))
 
-    def _answer(self, outcome: Received | TransportFailure, *, in_doubt: bool) -> InvocationResponse:
+    def _answer(self, outcome: HttpReply | TransportFailure, *, in_doubt: bool) -> InvocationResponse:
         """`in_doubt`: whether a request that left and got no answer may have had an effect."""
-        if isinstance(outcome, Received):
+        if isinstance(outcome, HttpReply):
             try:
                 return _decode_answer(outcome.body)
             except msgspec.DecodeError:

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from ..config.settings import Section, Text
 from ..config.source import SpecError, under
-from ..net.http import HttpRequest, is_header_name
+from ..net.message import HttpRequest, is_header_name
 from .secrets import Secrets, SecretUnavailable
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from ...config.load import Config
 from ...config.source import Source, SpecError, under
@@ -13,7 +13,8 @@ from ...core.handler import Effect, Handler
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
 from ...credentials.http import Credential
-from ...net.http import HttpClient, HttpReply, HttpRequest, TransportFailure
+from ...net.client import HttpClient
+from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
 from . import wire
@@ -36,8 +37,12 @@ class HttpAdapter(Adapter):
         self._settings = settings
         self._label = f"The backend {name!r}"
         self._clients: dict[str, HttpClient] = {}
-        self._targets: dict[str, InstanceSettings] = {}
         self.instances = []
+        self._headers = {}
+        for header, value in settings.headers.items():
+            with source.at("headers").catching():
+                wire.check_header(header, value)
+                self._headers[header.lower()] = str(value)
         if settings.url and settings.instances:
             source.at("instances").fault("A backend has `url` or `instances`, not both. Keep one.")
         if settings.url:
@@ -47,10 +52,6 @@ class HttpAdapter(Adapter):
             with source.at("instances", index).catching():
                 self.add_instance(instance)
 
-        self._headers = {header.lower(): str(value) for header, value in settings.headers.items()}
-        for header, value in settings.headers.items():
-            with source.at("headers").catching():
-                wire.check_header(header, value)
         with source.catching(), under("idempotency_header"):
             wire.check_header(settings.idempotency_header)
         self._credential = None
@@ -61,9 +62,14 @@ class HttpAdapter(Adapter):
     def add_instance(self, target: InstanceSettings) -> None:
         target.check()
         id = f"{target.url} at {target.address}" if target.address else target.url
-        if id in self._targets:
+        if id in self._clients:
             raise SpecError("This instance is listed twice. Remove one, and use `weight`.")
-        self._targets[id] = target
+        self._clients[id] = HttpClient(
+            target.url,
+            address=target.address,
+            headers=self._headers,
+            connect_timeout_s=self._settings.connect_timeout_ms / 1000,
+        )
         self.instances = [*(self.instances or ()), Instance(id, target.weight, self._settings)]
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
@@ -90,17 +96,19 @@ class HttpAdapter(Adapter):
             if len(request.path) + sum(map(len, request.query)) > wire.MAX_URL_LENGTH:
                 message = f"The arguments make a URL of over {wire.MAX_URL_LENGTH:,} characters. Send less."
                 return verdicts.refused("too_large", message)
-            if self._headers:
-                request.headers = self._headers | request.headers
+            if "content-type" in self._headers and request.headers.get("content-type") == "application/json":
+                del request.headers["content-type"]  # the backend's own JSON type replaces the default
             if key_header:
                 request.headers[key_header] = call.call_id
             if self._credential:
                 self._credential.sign(request)
 
-            client = self._clients.get(call.instance) or self._connect(call.instance)
+            client = self._clients[call.instance]
             started = monotonic()
             try:
-                reply = await client.send(request, call.attempt_timeout_s, max_bytes)
+                reply = await client.send(
+                    request, call.attempt_timeout_s, max_bytes, is_write=effect != "read"
+                )
                 if reply.status in _REDIRECTS and effect == "read":
                     reply = await self._follow(client, request, reply, started + call.attempt_timeout_s)
             except TransportFailure as failure:
@@ -112,7 +120,9 @@ class HttpAdapter(Adapter):
                 message = f"{self._label} sent over {max_bytes:,} bytes (limits.reply_bytes). Ask for less."
                 return verdicts.unreadable("too_large", message)
             try:
-                data = await read_content(reply.body, reply.header("content-type"), self.secrets, max_nesting)
+                data = await read_content(
+                    reply.body, reply.header(b"content-type"), self.secrets, max_nesting
+                )
             except (Malformed, jsontext.TooDeep) as error:
                 code = "unexpected_result" if isinstance(error, Malformed) else "too_large"
                 return verdicts.unreadable(code, f"{self._label} sent a reply that can't be read: {error}.")
@@ -120,28 +130,21 @@ class HttpAdapter(Adapter):
 
         return send
 
-    def _connect(self, instance: str) -> HttpClient:
-        """Pools are made on first use: each loads the system's certificates."""
-        target = self._targets[instance]
-        self._clients[instance] = HttpClient(
-            target.url,
-            address=target.address,
-            connect_timeout_s=self._settings.connect_timeout_ms / 1000,
-            max_idle=self._settings.max_concurrency,
-        )
-        return self._clients[instance]
-
     async def _follow(
         self, client: HttpClient, request: HttpRequest, reply: HttpReply, until: float
     ) -> HttpReply:
         """Follows a read's redirects under the backend's URL only, where its credential belongs."""
-        base = client.url.rstrip("/") + "/"
+        base = f"{client.origin}{client.prefix}/"
         for _ in range(_MAX_REDIRECTS):
-            location = reply.header("location")
+            location = reply.header(b"location")
             if reply.status not in _REDIRECTS or not location:
                 break
             try:
-                target = urlsplit(urljoin(client.url_of(request), location))
+                target = urlsplit(
+                    urljoin(
+                        client.origin + client.target(request), quote(location, URL_SYNTAX + "#", "latin-1")
+                    )
+                )
             except ValueError:
                 break
             url = f"{target.scheme}://{target.netloc}{target.path}"
@@ -157,7 +160,7 @@ class HttpAdapter(Adapter):
             )
             if self._credential:
                 self._credential.sign(request)
-            reply = await client.send(request, max(until - monotonic(), 0.001), self.limits.reply_bytes)
+            reply = await client.send(request, until - monotonic(), self.limits.reply_bytes, is_write=False)
         return reply
 
     async def _judge_error(
@@ -177,7 +180,7 @@ class HttpAdapter(Adapter):
     async def _error_body(self, reply: HttpReply) -> Any:
         if len(reply.body) <= _MAX_ERROR_BODY:
             try:
-                return await read_content(reply.body, reply.header("content-type"), self.secrets, 32)
+                return await read_content(reply.body, reply.header(b"content-type"), self.secrets, 32)
             except ValueError:
                 pass
         # Scrubbed before it is cut, or the cut could leave half a secret.
@@ -185,5 +188,5 @@ class HttpAdapter(Adapter):
         return text + "…" if len(reply.body) > _MAX_ERROR_BODY else text
 
     async def close(self) -> None:
-        while self._clients:
-            await self._clients.popitem()[1].close()
+        for client in self._clients.values():
+            await client.close()

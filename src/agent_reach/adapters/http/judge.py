@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core import verdicts
 from ...core.response import InvocationResponse
-from ...net.http import HttpReply, TransportFailure
+from ...net.message import HttpReply, TransportFailure
 
 
 def judge_failure(backend: str, failure: TransportFailure, timeout_s: float) -> InvocationResponse:
@@ -26,7 +26,7 @@ def judge_status(
     backend: str, reply: HttpReply, body: Any, not_processed: Container[int], *, first_attempt: bool
 ) -> InvocationResponse:
     """For a reply that is not 2xx."""
-    status, wait = reply.status, _retry_after_ms(reply.header("retry-after"))
+    status, wait = reply.status, _retry_after_ms(reply.header(b"retry-after"))
     said = f"The backend {backend!r} answered HTTP {status}"
     if status == 429:
         return verdicts.never_sent(

@@ -12,11 +12,10 @@ from ...config.tool import ToolSpec
 from ...core import jsontext
 from ...mapping.selector import MISSING
 from ...mapping.template import Template, check_names, is_path
-from ...net.http import HttpRequest
+from ...net.message import URL_SYNTAX, HttpRequest
 from . import wire
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-_URL_SYNTAX = "/:@!$&'()*+,;=%[]"
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY")
 _BODILESS = ("GET", "HEAD", "DELETE", "OPTIONS")
 _CONTENT_TYPES = {
@@ -81,7 +80,7 @@ class RequestMapping:
             raise SpecError("The path has an unmatched brace. Write a placeholder like {isbn}.")
         check_names(set(parts[1::2]), self._arguments)
         self._used.update(parts[1::2])
-        parts[::2] = [quote(literal, safe=_URL_SYNTAX) for literal in parts[::2]]
+        parts[::2] = [quote(literal, safe=URL_SYNTAX) for literal in parts[::2]]
         return parts
 
     def _template(self, written: dict[str, Any]) -> Template | None:

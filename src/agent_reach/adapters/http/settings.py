@@ -37,7 +37,9 @@ class HttpSettings(BackendSettings, kw_only=True):
 def check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = (
+            parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
+        )
     except ValueError:
         valid = False
     if not valid or any(character in url for character in " {}\\\t\n"):

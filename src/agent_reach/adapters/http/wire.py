@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from ...config.source import SpecError
 from ...core.jsontext import as_text
-from ...net.http import has_control_character, is_header_name
+from ...net.message import has_control_character, is_header_name
 
 MAX_URL_LENGTH = 60_000
 

@@ -1,0 +1,191 @@
+"""One connection, carrying one exchange at a time."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator
+from time import monotonic
+from typing import Any, cast
+
+import httptools
+
+from .message import HttpReply, TransportFailure
+
+_MAX_HEAD_BYTES = 256 * 1024
+_STREAM_BUFFER_BYTES = 256 * 1024
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.usable = True  # open, and fit for another request
+        self.idle_since = 0.0
+        self._parser = httptools.HttpResponseParser(self)
+        # Old servers end lines with a bare LF.
+        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)
+        self._busy = False
+        self._waiter: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = self._expires = 0.0
+
+    def begin(self, request: bytes, *, head_only: bool, streaming: bool, max_bytes: int) -> None:
+        """Writes a request. From here on, whatever goes wrong, it may have been delivered."""
+        self.reply = HttpReply(0, {})
+        self._headers = self.reply.headers
+        self._chunks: list[bytes] = []
+        self._size = self._head_bytes = 0
+        self._inflater: Any = None
+        self._failure: TransportFailure | None = None
+        self._busy, self._head_only, self._streaming, self._max_bytes = True, head_only, streaming, max_bytes
+        self._transport.write(request)
+
+    @property
+    def finished(self) -> bool:
+        return not self._busy
+
+    def progress(self) -> asyncio.Future[None]:
+        """Done when the exchange ends and, if it streams, whenever something arrives."""
+        self._waiter = self.loop.create_future()
+        return self._waiter
+
+    def take(self) -> bytes:
+        """The body that has arrived since the last call. Raises once that is all there will be."""
+        chunks, self._chunks = self._chunks, []
+        if self._failure and not (chunks and self._streaming):
+            raise self._failure
+        return b"".join(chunks)
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while True:
+            if chunk := self.take():
+                self._size = 0
+                self.resume()
+                yield chunk
+            elif self._busy:
+                await self.progress()
+            else:
+                return
+
+    def resume(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    def expire_at(self, when: float) -> None:
+        """Closes the connection at this time, unless moved. Moving it later costs no new timer."""
+        self._expires = when
+        if self._timer is None or when < self._timer_due:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_due = when
+            self._timer = self.loop.call_later(max(when - monotonic(), 0.001), self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        if monotonic() < self._expires:
+            self.expire_at(self._expires)
+        else:
+            self.abort(TimeoutError())
+
+    def abort(self, reason: str | BaseException = "the request was abandoned") -> None:
+        if self._busy:
+            self._failure = TransportFailure(reason, sent=True)
+            self._end()
+        self.usable = False
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        self._transport.abort()
+
+    def _end(self) -> None:
+        self._busy = False
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    # asyncio's callbacks
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.abort(f"the reply is not valid HTTP ({error.__context__ or error})")
+        if self._busy and not self.reply.status:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.abort(f"the reply's headers are over {_MAX_HEAD_BYTES:,} bytes")
+
+    def eof_received(self) -> None:
+        self.connection_lost(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._busy and self.reply.status and exc is None:
+            chunked = b"chunked" in self._headers.get(b"transfer-encoding", b"").lower()
+            if not chunked and b"content-length" not in self._headers:  # closing is how this reply ends
+                self.on_message_complete()
+        self.abort(exc or "it was closed before the reply was complete")
+
+    # llhttp's callbacks
+
+    def on_message_begin(self) -> None:
+        if not self._busy:
+            raise ValueError("a reply without a request")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status < 200:  # an interim reply
+            self._headers.clear()
+            return
+        self.reply.status = status
+        if self._head_only:
+            self.usable = False  # the parser can't be told that no body follows
+            self._end()
+        elif self._streaming:
+            self._wake()
+
+    def on_body(self, chunk: bytes) -> None:
+        if not self._busy:
+            return
+        if b"content-encoding" in self._headers:
+            chunk = self._inflate(chunk)
+        self._size += len(chunk)
+        if self._size > self._max_bytes:
+            self.reply.too_large, self._chunks = True, []
+            if not self._streaming:
+                self._end()
+            self.abort(f"the reply is over {self._max_bytes:,} bytes")
+            return
+        self._chunks.append(chunk)
+        if self._streaming:
+            if self._size > _STREAM_BUFFER_BYTES:
+                self._transport.pause_reading()
+            self._wake()
+
+    def _inflate(self, chunk: bytes) -> bytes:
+        if self._headers[b"content-encoding"].lower() not in (b"gzip", b"x-gzip", b"deflate", b"br", b"zstd"):
+            return chunk  # such as "identity", or a charset in the wrong header
+        inflated = b""
+        while chunk and (room := self._max_bytes + 1 - self._size - len(inflated)) > 0:
+            if self._inflater is None or self._inflater.eof:
+                self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+            inflated += self._inflater.decompress(chunk, room)
+            chunk = self._inflater.unused_data
+        return inflated
+
+    def on_message_complete(self) -> None:
+        if not self._busy or not self.reply.status:
+            return
+        if self._inflater and not self._inflater.eof:
+            self.abort("the compressed reply is cut short")
+            return
+        # An early reply can overtake the request, whose rest would then spoil the next one.
+        if not self._parser.should_keep_alive() or self._transport.get_write_buffer_size():
+            self.usable = False
+        self._end()

@@ -1,0 +1,49 @@
+"""Requests, replies, and the failure that says how far a request got."""
+
+import ipaddress
+import re
+
+from msgspec import Struct, field
+
+is_header_name = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+").fullmatch
+has_control_character = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]").search
+
+# What `quote` must leave alone in text that is already a URL's path or query.
+URL_SYNTAX = "/?:@!$&'()*+,;=%[]"
+
+
+class HttpRequest(Struct):
+    method: str
+    path: str  # encoded, to follow the base URL
+    query: list[str] = field(default_factory=list)  # encoded `name=value` pairs
+    headers: dict[str, str] = field(default_factory=dict)  # names in lower case
+    body: bytes | None = None
+
+
+class HttpReply(Struct):
+    status: int
+    headers: dict[bytes, bytes]  # names in lower case
+    body: bytes = b""
+    too_large: bool = False
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else value.decode("latin-1").strip()
+
+
+class TransportFailure(Exception):
+    """No complete reply. `sent` is false only if no byte of the request was written."""
+
+    def __init__(self, reason: str | BaseException, *, sent: bool) -> None:
+        self.sent = sent
+        self.timed_out = isinstance(reason, TimeoutError)
+        if isinstance(reason, BaseException):
+            reason = getattr(reason, "strerror", None) or str(reason) or "timed out"
+        super().__init__(reason)
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

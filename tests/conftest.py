@@ -1,0 +1,26 @@
+import pytest
+from hypothesis import settings
+
+from support.backend import Backend
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail any test that would be skipped.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+        report.longrepr = f"Skips are not allowed: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def backend():
+    with Backend() as server:
+        yield server
