@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from time import monotonic
 from types import TracebackType
 from typing import Any, Self, Unpack
@@ -12,14 +13,14 @@ from .adapters import create_adapter
 from .adapters.base import Adapter
 from .builtins import builtin_tools
 from .config.load import Config, load
+from .config.source import SpecError
 from .core import jsontext
 from .core.caller import Caller
-from .core.calls import build_request, not_json, too_large
+from .core.calls import build_request, not_json, stamped, too_large
 from .core.nearest import did_you_mean
 from .core.request import CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
 from .pipeline import compose
-from .pipeline.observe import stamped
 from .pipeline.stage import Services
 from .registry.listing import describe
 from .registry.registry import Registry
@@ -41,7 +42,10 @@ class Gateway:
         created = {name: create_adapter(name, source, config) for name, source in config.backends.items()}
         self.backends: dict[str, Adapter] = {name: adapter for name, adapter in created.items() if adapter}
         declared = list(self._declared_tools())
-        self.registry = Registry([*builtin_tools(config, self._services.results), *declared])
+        self._own_tools = [*builtin_tools(config, self._services.results), *declared]
+        self._imported: dict[Adapter, list[Tool]] = {}
+        self.registry = Registry(self._own_tools)
+        self.on_tools_changed: list[Callable[[], None]] = []
         for tool in declared:
             compose.check(tool, self._services)
         config.report.raise_faults()
@@ -55,7 +59,7 @@ class Gateway:
         return cls(load(path), caller=caller, verbose=verbose)
 
     def _declared_tools(self) -> Iterator[Tool]:
-        for spec, source in self.config.tools:
+        for spec, source, *_ in self.config.tools:
             if spec.backend in self.backends:
                 yield Tool(spec, source, self.backends[spec.backend])
                 continue
@@ -71,8 +75,38 @@ class Gateway:
                 compile_schema(spec.input_schema or {}, "input_schema")
 
     async def __aenter__(self) -> Self:
-        await asyncio.gather(*(backend.start() for backend in self.backends.values()))
+        try:
+            await asyncio.gather(*(backend.start() for backend in self.backends.values()))
+            for backend in self.backends.values():
+                backend.on_change = partial(self._import, [backend])
+            self._import(list(self.backends.values()), starting=True)
+            self.config.report.raise_faults()
+        except BaseException:
+            await self.__aexit__(None, None, None)
+            raise
         return self
+
+    def _import(self, backends: list[Adapter], *, starting: bool = False) -> None:
+        """Swaps in a registry with these backends' present tools. Calls in flight keep their old paths.
+
+        Thousands may be imported, so their paths are composed on first use. Only the operator's own
+        overrides are checked now; a fault in one fails the start, and later leaves its tool out.
+        """
+        for backend in backends:
+            for replaced in self._imported.get(backend, ()):
+                self._paths.pop(replaced, None)
+            self._imported[backend] = tools = []
+            for spec, source, _, overridden in backend.imported:
+                if overridden:
+                    checked = source if starting else source.lenient()
+                    faults = len(checked.report.faults)
+                    compose.check(Tool(spec, checked, backend), self._services)
+                    if len(checked.report.faults) > faults:
+                        continue
+                tools.append(Tool(spec, source.lenient(), backend))
+        self.registry = Registry([*self._own_tools, *(t for tools in self._imported.values() for t in tools)])
+        for listener in self.on_tools_changed:
+            listener()
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -108,7 +142,12 @@ class Gateway:
         tool = self.registry.find(request.tool)
         if tool is None:
             return stamped(await self._not_found(request), request.tool)
-        return await (self._paths.get(tool) or self.path(tool)).handler(request)
+        try:
+            path = self._paths.get(tool) or self.path(tool)
+        except SpecError as error:
+            message = f"{tool.name} can't be called as its backend declares it: {error}"
+            return stamped(failure("backend_unavailable", message), tool.name)
+        return await path.handler(request)
 
     def path(self, tool: Tool) -> compose.Path:
         if tool not in self._paths:

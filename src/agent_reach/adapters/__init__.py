@@ -7,14 +7,16 @@ from ..config.source import Source
 from ..core.nearest import did_you_mean
 from .base import Adapter
 
-_TYPES = {"http": ".http.adapter:HttpAdapter"}
+_TYPES = {
+    "http": ".http.adapter:HttpAdapter",
+    "mcp": ".mcp.adapter:McpAdapter",
+    "openapi": ".openapi.adapter:OpenApiAdapter",
+}
 _RESERVED_TYPES = {
     "a2a",
     "command",
     "events",
     "grpc",
-    "mcp",
-    "openapi",
     "python",
     "reach",
     "soap",

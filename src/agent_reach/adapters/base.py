@@ -1,9 +1,10 @@
 """The contract between the call path and a type of backend."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
-from ..config.load import Config
+from ..config.load import Config, DeclaredTool
 from ..config.settings import BackendSettings
 from ..config.source import Source
 from ..config.tool import ToolSpec
@@ -45,6 +46,9 @@ class Adapter(ABC):
         self.secrets = Secrets(config.folder)
         self.retry_budget = RetryBudget()
         self.instances: list[Instance] | None = None  # None where there is nothing to break or queue for
+        # The tools that the backend declares itself. Whoever replaces them after `start` calls `on_change`.
+        self.imported: list[DeclaredTool] = []
+        self.on_change: Callable[[], None] = lambda: None
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         return "write"
@@ -61,7 +65,8 @@ class Adapter(ABC):
         """
 
     async def start(self) -> None:  # noqa: B027
-        """Opens what must be open before the first call."""
+        """Opens what must be open before the first call, and imports tools. It takes bounded time, and
+        reports trouble as a warning on `source`: one bad backend never takes the rest down."""
 
     async def close(self) -> None:  # noqa: B027
         """Releases connections and processes."""

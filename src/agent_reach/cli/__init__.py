@@ -3,7 +3,7 @@
 import click
 
 from ..core.version import __version__
-from . import calling, inspecting, serving, setup
+from . import add, calling, inspecting, serving, setup
 from .common import Commands
 
 
@@ -16,6 +16,7 @@ def main() -> None:
 for command in (
     setup.demo,
     setup.init,
+    add.add,
     inspecting.check,
     serving.start,
     serving.stdio,

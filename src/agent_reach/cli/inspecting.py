@@ -10,6 +10,7 @@ from . import common
 
 if TYPE_CHECKING:
     from ..gateway import Gateway
+    from ..registry.tool import Tool
 
 
 @click.command()
@@ -24,6 +25,11 @@ def check(config: str | None, as_json: bool) -> None:
     from ..gateway import Gateway
     from .advice import advise
 
+    async def loaded_tools() -> "list[Tool]":
+        async with Gateway(loaded) as gateway:
+            advise(gateway)
+            return [tool for tool in gateway.registry.tools if not tool.built_in]
+
     tools = []
     try:
         loaded = load(config)
@@ -32,9 +38,7 @@ def check(config: str | None, as_json: bool) -> None:
     else:
         report = loaded.report
         with suppress(ConfigError):
-            gateway = Gateway(loaded)
-            advise(gateway)
-            tools = [tool for tool in gateway.registry.tools if not tool.built_in]
+            tools = common.run(loaded_tools())
         caller_keys(loaded, Callers(loaded))
     faults, warnings = sorted(set(report.faults)), sorted(set(report.warnings))
     assumed = {tool.name: tool.effect for tool in tools if tool.effect_assumed}

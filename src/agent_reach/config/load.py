@@ -16,6 +16,8 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 class DeclaredTool(NamedTuple):
     spec: ToolSpec
     source: Source
+    imported: bool = False  # its backend declares it
+    overridden: bool = False  # and the operator changed some of its keys
 
 
 @dataclass

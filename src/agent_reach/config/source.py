@@ -125,6 +125,10 @@ class Source:
     def fault(self, message: str) -> None:
         self.report.faults.append(Fault(self.file.name, self.place.line, message))
 
+    def lenient(self) -> "Source":
+        """The same place, with its faults reported as warnings."""
+        return replace(self, report=Report(self.report.warnings, self.report.warnings))
+
     def warn(self, message: str) -> None:
         self.report.warnings.append(Fault(self.file.name, self.place.line, message))
 

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from . import jsontext
+from .ids import new_call_id, new_trace_id
 from .nearest import did_you_mean
 from .request import CallOptions, InvocationRequest
 from .response import InvocationResponse, failure
@@ -27,6 +28,13 @@ def build_request(
         return msgspec.convert({**options, "tool": tool, "arguments": arguments}, InvocationRequest)
     except msgspec.ValidationError as error:
         return failure("invalid_request", f"{str(error).replace('$.', '')}. Correct that field.")
+
+
+def stamped(response: InvocationResponse, tool: str = "") -> InvocationResponse:
+    """Completes an answer that was made outside any tool's path."""
+    response.tool = tool[:255]
+    response.call_id, response.trace_id = new_call_id(), new_trace_id()
+    return response
 
 
 def not_json(what: str, error: jsontext.InvalidJson) -> InvocationResponse:

@@ -45,7 +45,7 @@ def decode(text: bytes, max_nesting: int = MAX_NESTING) -> Any:
         raise TooDeep(max_nesting) from None
     except (ValueError, ArithmeticError, msgspec.DecodeError) as error:
         raise InvalidJson(str(error)) from None
-    if len(text) > 2 * max_nesting and _deeper_than(text, max_nesting):
+    if text.count(b"{") + text.count(b"[") > max_nesting and _deeper_than(text, max_nesting):
         raise TooDeep(max_nesting)
     return value
 

@@ -106,10 +106,10 @@ class HttpClient:
         return head + body if body else head
 
     def _reuse(self, now: float, is_write: bool) -> Connection | None:
-        oldest, loop = now - (FRESH_S if is_write else _IDLE_S), asyncio.get_running_loop()
+        oldest = now - (FRESH_S if is_write else _IDLE_S)
         while self._idle:
             connection = self._idle.pop()
-            if connection.usable and connection.loop is loop:
+            if connection.usable and connection.loop.is_running():  # an earlier asyncio.run() has ended
                 if connection.idle_since > oldest:
                     return connection
                 connection.abort()
@@ -146,7 +146,7 @@ class HttpClient:
     async def close(self) -> None:
         self._closed = True
         while self._idle:
-            if (connection := self._idle.pop()).loop is asyncio.get_running_loop():
+            if (connection := self._idle.pop()).loop.is_running():
                 connection.abort()
 
 

@@ -1,29 +1,16 @@
 """Gives a call its ids and its deadline, times it, and turns a fault of ours into an answer."""
 
 import logging
-import os
-from time import monotonic, time_ns
+from time import monotonic
 
 from ..core.handler import Handler
+from ..core.ids import new_call_id, new_trace_id
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..registry.tool import Tool
 from .stage import Services, Stage
 
 log = logging.getLogger("agent_reach")
-
-
-def new_ids() -> tuple[str, str]:
-    """A call id and a trace id. Call ids sort by time, which keeps an index on them compact."""
-    random = os.urandom(26).hex()
-    return f"{time_ns() // 1_000_000:012x}{random[:20]}", random[20:]
-
-
-def stamped(response: InvocationResponse, tool: str = "") -> InvocationResponse:
-    """Completes a refusal that was made before any tool's path."""
-    response.tool = tool[:255]
-    response.call_id, response.trace_id = new_ids()
-    return response
 
 
 def stage(tool: Tool, services: Services) -> Stage:
@@ -33,7 +20,7 @@ def stage(tool: Tool, services: Services) -> Stage:
         async def observe(request: InvocationRequest) -> InvocationResponse:
             started = monotonic()
             request.tool = name
-            request.call_id, trace_id = new_ids()
+            request.call_id = new_call_id()
             request.deadline = started + min(request.timeout_ms or deadline_ms, deadline_ms) / 1000
             try:
                 response = await inner(request)
@@ -42,7 +29,7 @@ def stage(tool: Tool, services: Services) -> Stage:
                 response = _internal_error(tool)
             response.tool = name
             response.call_id = response.call_id or request.call_id
-            response.trace_id = trace_id
+            response.trace_id = new_trace_id()
             response.duration_ms = int((monotonic() - started) * 1e6) / 1000
             return response
 

@@ -3,11 +3,10 @@
 import asyncio
 
 from ..access.authenticator import Authenticator
-from ..core.calls import too_large
+from ..core.calls import stamped, too_large
 from ..core.jsontext import encode
 from ..core.response import InvocationResponse, failure
 from ..gateway import Gateway
-from ..pipeline.observe import stamped
 from .connection import Connection
 from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answer
 from .mcp.http import McpEndpoint
@@ -30,7 +29,7 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection: Connection = scope["state"]["connection"]
-        connection.task = asyncio.current_task()
+        connection.task = task = asyncio.current_task(connection.loop)
         try:
             reply = await self._serve(Exchange(scope, receive, send))
         except BodyTooLarge:
@@ -40,10 +39,11 @@ class App:
                 raise
             return
         finally:
-            if connection.task is asyncio.current_task():  # else a pipelined request has begun
+            if connection.task is task:  # else a pipelined request has begun
                 connection.task = None
         if reply is not None:
             headers = [_JSON, (b"content-length", b"%d" % len(reply.body)), *reply.headers]
+            connection.hold_next_write = scope["method"] != "HEAD"  # the head leaves with the body
             await send({"type": "http.response.start", "status": reply.status, "headers": headers})
             await send({"type": "http.response.body", "body": reply.body})
 

@@ -1,11 +1,11 @@
-"""Tells the application when a client hangs up, and bounds a request's head.
+"""What the application needs from a connection that ASGI can't give it cheaply.
 
-ASGI reports a disconnect only to a task that waits for it, and a second task for every call would
-add a tenth to its cost.
+ASGI reports a disconnect only to a second task that waits for it, and uvicorn writes a reply's head
+and body with a system call each. Either would add a tenth to the cost of a call.
 """
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -13,25 +13,39 @@ _MAX_HEAD_BYTES = 256 * 1024
 
 
 class Connection:
-    """`task`, while it is set, is cancelled when the client goes away."""
+    """Stands between uvicorn and the transport."""
 
-    __slots__ = ("lost", "task")
-
-    def __init__(self) -> None:
-        self.task: asyncio.Task[Any] | None = None
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.task: asyncio.Task[Any] | None = None  # cancelled if the client goes away
         self.lost = False
+        self.hold_next_write = False
+        self.is_closing = transport.is_closing
+        self._transport = transport
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        if self.hold_next_write:
+            self._held, self.hold_next_write = data, False
+        else:
+            self._transport.write(self._held + data)
+            self._held = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class WatchedProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._connection = Connection()
+        super().connection_made(transport)
+        self._connection = Connection(transport, self.loop)
         self._head_bytes = 0
         self.app_state = {"connection": self._connection}
-        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, self._connection)
 
     def data_received(self, data: bytes) -> None:
         cycle = self.cycle
-        super().data_received(data)
+        HttpToolsProtocol.data_received(self, data)
         if self.cycle is not cycle or (cycle and cycle.scope is self.scope):
             self._head_bytes = 0
             return

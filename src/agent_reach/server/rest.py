@@ -8,11 +8,10 @@ from msgspec import Struct
 from ..access.authenticator import Authenticator
 from ..core import jsontext
 from ..core.caller import Caller
-from ..core.calls import build_request, not_json
+from ..core.calls import build_request, not_json, stamped
 from ..core.request import CallOptions
 from ..core.response import InvocationResponse, failure
 from ..gateway import Gateway
-from ..pipeline.observe import stamped
 from .exchange import Exchange, Reply, answer
 from .routes import Route
 

@@ -113,7 +113,7 @@ class RequestMapping:
         if self._rest_is_body:
             self._set_body(request, rest)
         elif rest:
-            taken = {pair.partition("=")[0] for pair in request.query}
+            taken = request.query and {pair.partition("=")[0] for pair in request.query}
             for name, value in rest.items():
                 if taken and wire.escape(name) in taken:
                     raise wire.Unsendable(f"{name} is set by the gateway. Leave it out.")

@@ -1,7 +1,6 @@
 """Values as parts of a request. A caller's text stays text: it can't change the route or add a header."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -21,7 +20,7 @@ class Unsendable(ValueError):
 
 
 def escape(text: str) -> str:
-    return text if _is_unreserved(text) else quote(text, safe="")
+    return text if (text.isalnum() and text.isascii()) or _is_unreserved(text) else quote(text, safe="")
 
 
 def path_value(name: str, value: Any) -> str:
@@ -36,16 +35,17 @@ def checked_path(path: str) -> str:
     return path
 
 
-def pairs(name: str, value: Any) -> Iterator[str]:
+def pairs(name: str, value: Any) -> list[str]:
     """`name=value` for a query or a form: a list repeats the name, and an object uses `name[key]`."""
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from pairs(f"{name}[{index}]" if isinstance(item, dict | list) else name, item)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from pairs(f"{name}[{key}]", item)
-    elif value is not None:
-        yield f"{escape(name)}={escape(as_text(value))}"
+    kind = type(value)
+    if kind is str or kind is int:
+        return [f"{escape(name)}={escape(value) if kind is str else value}"]
+    if kind is list:
+        indexed = ((f"{name}[{i}]" if isinstance(v, dict | list) else name, v) for i, v in enumerate(value))
+        return [pair for key, item in indexed for pair in pairs(key, item)]
+    if kind is dict:
+        return [pair for key, item in value.items() for pair in pairs(f"{name}[{key}]", item)]
+    return [] if value is None else [f"{escape(name)}={escape(as_text(value))}"]
 
 
 def header_value(name: str, value: Any) -> str:

@@ -6,11 +6,10 @@ from msgspec import UNSET
 
 from ...core.binary import is_binary
 from ...core.caller import Caller
-from ...core.calls import OPTIONS, build_request
+from ...core.calls import OPTIONS, build_request, stamped
 from ...core.jsontext import as_text
 from ...core.response import InvocationResponse
 from ...gateway import Gateway
-from ...pipeline.observe import stamped
 from ...registry.tool import Tool
 
 Json = dict[str, Any]
@@ -78,6 +77,10 @@ def _result(response: InvocationResponse, stateless: bool) -> Json:
     if response.summary is not UNSET:
         meta["summary"] = response.summary
         content.append(_text(response.summary))
+    if response.replayed:
+        content.append(
+            _text("replayed: This is the answer to an earlier, identical call. Nothing was sent again.")
+        )
     if response.warnings:
         content.append(_text("\n".join(f"warning: {warning}" for warning in response.warnings)))
     result["content"] = content

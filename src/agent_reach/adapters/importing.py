@@ -1,0 +1,85 @@
+"""Turns the operations that a backend declares itself into tools: filters, names, scopes and overrides."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+
+from ..config.load import DeclaredTool
+from ..config.settings import Text
+from ..config.source import Source
+from ..config.tool import ToolKeys, ToolSpec
+from ..core.caller import wildcards
+from ..core.handler import Effect
+from ..core.nearest import did_you_mean
+
+
+class ImportSettings(Protocol):
+    """The keys of a backend that imports its tools. Patterns match an operation's name or its labels."""
+
+    prefix: bool
+    include: list[str]  # empty: all
+    exclude: list[str]
+    overrides: dict[str, Any]
+
+
+class Override(ToolKeys, kw_only=True):
+    name: Text | None = None
+
+
+class Operation(NamedTuple):
+    name: str  # unique in its backend, without spaces or slashes
+    assumed_effect: Effect
+    keys: dict[str, Any]  # canonical tool keys; `request` lets the adapter find the operation again
+    labels: tuple[str, ...] = ()  # other things that a pattern may match, such as `GET /pets`
+
+
+class Importer:
+    def __init__(self, backend: str, settings: ImportSettings, source: Source) -> None:
+        self._backend = backend
+        self._prefix = f"{backend}." if settings.prefix else ""
+        self._included = wildcards(settings.include or ["*"]).fullmatch
+        self._excluded = wildcards(settings.exclude).fullmatch
+        self._source = source
+        self._patterns = {("include", i): pattern for i, pattern in enumerate(settings.include)} | {
+            ("exclude", i): pattern for i, pattern in enumerate(settings.exclude)
+        }
+        # The more specific a pattern, the later it applies.
+        patterns = sorted(settings.overrides, key=lambda pattern: ("*" not in pattern, len(pattern)))
+        overrides = {pattern: source.at("overrides", pattern) for pattern in patterns}
+        self._overrides = [(wildcards([p]).fullmatch, o) for p, o in overrides.items() if o.parse(Override)]
+
+    def tools(self, operations: Iterable[Operation]) -> list[DeclaredTool]:
+        operations = list(operations)
+        self._warn_of_idle_patterns(operations)
+        return [
+            self._tool(operation)
+            for operation in operations
+            if any(map(self._included, names := self._names(operation)))
+            and not any(map(self._excluded, names))
+        ]
+
+    def _names(self, operation: Operation) -> tuple[str, ...]:
+        return (operation.name, f"{self._backend}.{operation.name}", *operation.labels)
+
+    def _tool(self, operation: Operation) -> DeclaredTool:
+        keys = {"name": self._prefix + operation.name, **operation.keys}
+        source, overridden = self._source, False
+        for matches, override in self._overrides:
+            if any(map(matches, self._names(operation))):
+                keys |= override.value
+                source, overridden = override, True
+        effect = keys.get("effect") or operation.assumed_effect
+        keys.setdefault("scopes", [f"{self._backend}:{'read' if effect == 'read' else 'write'}"])
+        spec = msgspec.convert(keys | {"backend": self._backend}, ToolSpec)
+        return DeclaredTool(spec, replace(source, value=keys), imported=True, overridden=overridden)
+
+    def _warn_of_idle_patterns(self, operations: list[Operation]) -> None:
+        """A mistyped pattern would leave a tool exposed, or without the approval meant for it."""
+        names = [name for operation in operations for name in self._names(operation)]
+        written = [(self._source.at(*place), pattern) for place, pattern in self._patterns.items()]
+        for source, pattern in written + [(o, str(o.path[-1])) for _, o in self._overrides]:
+            if not any(map(wildcards([pattern]).fullmatch, names)):
+                hint = did_you_mean(pattern, (operation.name for operation in operations))
+                source.warn(f"{pattern!r} matches no operation of {self._backend!r}.{hint}")

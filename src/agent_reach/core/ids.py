@@ -1,0 +1,19 @@
+"""Ids for calls and traces. They must be unique, not secret: access is always checked by owner."""
+
+import os
+from random import Random
+from time import time_ns
+
+# Our own generator, which no `random.seed()` elsewhere can make repeat. It saves a system call an id.
+_random = Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
+
+def new_call_id() -> str:
+    """Call ids sort by time, which keeps an index on them compact."""
+    return (time_ns() // 1_000_000 << 80 | _random.getrandbits(80)).to_bytes(16).hex()
+
+
+def new_trace_id() -> str:
+    return _random.getrandbits(128).to_bytes(16).hex()
