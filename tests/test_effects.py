@@ -83,9 +83,10 @@ async def test_a_status_that_proves_nothing_happened_lets_a_write_retry(tmp_path
 @pytest.mark.parametrize(("status", "attempts"), [(400, 1), (404, 1), (422, 1), (401, 2), (307, 1)])
 async def test_a_refusal_has_no_effect_and_is_not_retried(tmp_path, backend, method, status, attempts):
     backend.default = reply(status=status)
+    code = "backend_unavailable" if status == 401 else "backend_error"
     async with embedded(tmp_path, backend.url, tool(method=method)) as gateway:
         answer = await gateway.call("t")
-    assert (*verdict(answer), answer.error.retryable) == ("failed", "none", "backend_error", False)
+    assert (*verdict(answer), answer.error.retryable) == ("failed", "none", code, False)
     assert len(backend.seen) == attempts
 
 

@@ -12,6 +12,7 @@ from .access.callers import Callers
 from .adapters import create_adapter
 from .adapters.base import Adapter
 from .builtins import builtin_tools
+from .calls import Calls
 from .config.load import Config, load
 from .config.source import SpecError
 from .core import jsontext
@@ -20,7 +21,12 @@ from .core.calls import build_request, not_json, stamped, too_large
 from .core.nearest import did_you_mean
 from .core.request import CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
+from .ledger.announce import Announcer
+from .ledger.keeper import Keeper
+from .ledger.ledger import Ledger
+from .ledger.sqlite import SqliteLedger
 from .pipeline import compose
+from .pipeline.lookups import check_lookups
 from .pipeline.stage import Services
 from .registry.listing import describe
 from .registry.registry import Registry
@@ -36,15 +42,27 @@ class Gateway:
         self.limits = config.settings.limits
         self.callers = Callers(config)
         self._verbose = verbose
-        self._services = Services(self.limits, self.callers, ResultStore(config.settings.results))
+        self._ledger = Ledger(SqliteLedger(config.state_dir), config.settings.ledger)
+        self._keeper = Keeper(self._ledger, lambda row: self.calls.look_up(row))
+        self._services = Services(
+            limits=self.limits,
+            callers=self.callers,
+            results=ResultStore(config.settings.results),
+            ledger=self._ledger,
+            keeper=self._keeper,
+            announcer=Announcer(config),
+            registry=lambda: self.registry,
+            invoke=self.invoke,
+        )
+        self.calls: Calls = Calls(self._services)
         self._paths: dict[Tool, compose.Path] = {}
 
         created = {name: create_adapter(name, source, config) for name, source in config.backends.items()}
         self.backends: dict[str, Adapter] = {name: adapter for name, adapter in created.items() if adapter}
         declared = list(self._declared_tools())
-        self._own_tools = [*builtin_tools(config, self._services.results), *declared]
+        self._own_tools = [*builtin_tools(config, self._services.results, self.calls.own), *declared]
         self._imported: dict[Adapter, list[Tool]] = {}
-        self.registry = Registry(self._own_tools)
+        self.registry: Registry = Registry(self._own_tools)
         self.on_tools_changed: list[Callable[[], None]] = []
         for tool in declared:
             compose.check(tool, self._services)
@@ -80,7 +98,11 @@ class Gateway:
             for backend in self.backends.values():
                 backend.on_change = partial(self._import, [backend])
             self._import(list(self.backends.values()), starting=True)
+            for tool in self.registry.tools:
+                check_lookups(tool, self.registry, strict=not self.config.report.warnings)
             self.config.report.raise_faults()
+            if self._ledger.store.exists():
+                self._keeper.start()
         except BaseException:
             await self.__aexit__(None, None, None)
             raise
@@ -111,6 +133,7 @@ class Gateway:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        await self._keeper.close(self.config.settings.server.shutdown_timeout_ms / 1000)
         await asyncio.gather(*(backend.close() for backend in self.backends.values()))
 
     async def call(
@@ -129,6 +152,10 @@ class Gateway:
             return stamped(request, tool)
         request.caller = self.caller
         return await self.invoke(request)
+
+    async def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
+        """An earlier write's answer as it stands now."""
+        return await self.calls.own(call_id, self.caller, user)
 
     async def tools(self) -> list[dict[str, Any]]:
         """The tools that this gateway's caller may use."""
@@ -173,6 +200,7 @@ class Gateway:
         all_up = all(backend["status"] == "ok" for backend in backends.values())
         modules: dict[str, dict[str, Any]] = {
             "registry": {"status": "ok", "tools": len(tools)},
+            "ledger": {"status": "ok" if self._ledger.store.working else "down"},
             "backends": {"status": "ok" if all_up else "degraded", "each": dict(sorted(backends.items()))},
         }
         healthy = all(module["status"] == "ok" for module in modules.values())

@@ -1,5 +1,8 @@
 """Decides who sent an HTTP request."""
 
+import logging
+import os
+import secrets
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
@@ -8,10 +11,12 @@ from urllib.parse import urlsplit
 from ..config.load import Config
 from ..core.caller import LOCAL, Caller
 from ..core.response import InvocationResponse, failure
-from ..core.state import CALLER_KEY_FILE, ensure_key
+from ..core.state import CALLER_KEY_FILE, OPERATOR_KEY_FILE, ensure_key
 from ..credentials.secrets import SecretUnavailable
 from ..net.message import is_loopback
 from .callers import Callers
+
+log = logging.getLogger("agent_reach")
 
 Headers = dict[bytes, bytes]
 
@@ -37,6 +42,16 @@ def caller_keys(config: Config, callers: Callers) -> dict[bytes, Caller]:
     return by_digest
 
 
+def operator_key(config: Config) -> str:
+    if key := os.environ.get("AGENT_REACH_OPERATOR_KEY", "").strip():
+        return key
+    try:
+        return ensure_key(config.state_dir / OPERATOR_KEY_FILE)
+    except OSError as error:  # a gateway that only reads can run on a read-only disk
+        log.warning("No operator can sign in (%s). Set AGENT_REACH_OPERATOR_KEY.", error)
+        return secrets.token_hex()
+
+
 class Authenticator:
     def __init__(self, config: Config, callers: Callers, host: str) -> None:
         self._callers = caller_keys(config, callers)
@@ -46,6 +61,21 @@ class Authenticator:
         if not config.callers and not self.trusts_local:
             self.key_file = config.state_dir / CALLER_KEY_FILE
             self._callers[sha256(ensure_key(self.key_file).encode()).digest()] = LOCAL
+        self._operator = sha256(operator_key(config).encode()).digest()
+        if clash := self._callers.get(self._operator):
+            raise OSError(
+                f"The caller {clash.name!r} has the operator's key, so it could approve its own calls."
+            )
+
+    def is_operator(self, headers: Headers) -> bool:
+        return _presented(headers) == self._operator
+
+    def operator_refusal(self, headers: Headers) -> InvocationResponse:
+        code = "forbidden" if _presented(headers) in self._callers else "unauthenticated"
+        where = f"AGENT_REACH_OPERATOR_KEY, or else {OPERATOR_KEY_FILE} in the state folder"
+        return failure(
+            code, f"Only an operator may do this. Send the operator's key ({where}) as a bearer token."
+        )
 
     def caller(self, headers: Headers) -> Caller | InvocationResponse:
         if self.trusts_local:

@@ -7,7 +7,7 @@ from ..config.tool import ToolSpec
 from ..core.handler import Handler
 from ..registry.tool import Tool
 from ..results.store import ResultStore
-from . import retrieve
+from . import get_call, retrieve
 
 
 class _Builtin(Adapter):
@@ -19,6 +19,9 @@ class _Builtin(Adapter):
         return Sender("answered by the gateway", self._handler)
 
 
-def builtin_tools(config: Config, results: ResultStore) -> list[Tool]:
-    served: list[tuple[ToolSpec, Handler]] = [(retrieve.SPEC, retrieve.handler(results))]
+def builtin_tools(config: Config, results: ResultStore, own_call: get_call.OwnCall) -> list[Tool]:
+    served: list[tuple[ToolSpec, Handler]] = [
+        (retrieve.SPEC, retrieve.handler(results)),
+        (get_call.SPEC, get_call.handler(own_call)),
+    ]
     return [Tool(spec, config.source, _Builtin(config, handler), built_in=True) for spec, handler in served]

@@ -3,7 +3,7 @@
 import click
 
 from ..core.version import __version__
-from . import add, calling, inspecting, serving, setup
+from . import add, calling, inspecting, operating, serving, setup
 from .common import Commands
 
 
@@ -23,5 +23,7 @@ for command in (
     inspecting.tools,
     calling.call,
     inspecting.explain,
+    operating.calls,
+    operating.review,
 ):
     main.add_command(command)

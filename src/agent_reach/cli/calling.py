@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 @click.option("--session-id")
 @click.option("--timeout-ms", type=int, help="Shorten the deadline.")
 @click.option("--max-tokens", type=int, help="Bound the result, as for a model.")
+@click.option("--idempotency-key", help="The call acts at most once for this key.")
+@click.option("--repeat-of", metavar="CALL_ID", help="Repeat this write on purpose.")
 @common.caller_option
 @common.url_option
 @common.config_option

@@ -10,7 +10,7 @@ import click
 
 from ..client import Client
 from ..config.load import Config, load
-from ..core.state import CALLER_KEY_FILE, make_state_dir, read_key
+from ..core.state import CALLER_KEY_FILE, OPERATOR_KEY_FILE, make_state_dir, read_key
 
 
 def _notice(config: Config) -> Path:
@@ -41,6 +41,15 @@ def running_url(config: Config) -> str | None:
     return url
 
 
+def operator_client(config_path: str | None, url: str | None) -> Client | None:
+    """A client with the operator's key; None if no gateway is running."""
+    key = os.environ.get("AGENT_REACH_OPERATOR_KEY")
+    if not (url and key):
+        config = load(config_path)
+        url, key = url or running_url(config), key or read_key(config.state_dir / OPERATOR_KEY_FILE)
+    return _client(url, key) if url else None
+
+
 def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> Client | None:
     """A client of the gateway to ask; None if the command should open one in its own process."""
     if url and embedded:
@@ -54,6 +63,10 @@ def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> 
         if not url or (config.callers and not key):
             return None
         key = key or read_key(config.state_dir / CALLER_KEY_FILE)
+    return _client(url, key)
+
+
+def _client(url: str, key: str | None) -> Client:
     try:
         return Client(url, key)
     except ValueError as error:

@@ -27,6 +27,10 @@ class AsyncClient:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
         return await self._run(self._protocol.call(tool, arguments, options))
 
+    async def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
+        """An earlier write's answer as it stands now."""
+        return await self._run(self._protocol.get_call(call_id, user))
+
     async def tools(self) -> list[dict[str, Any]]:
         """The tools that this caller may use."""
         return await self._run(self._protocol.tools())

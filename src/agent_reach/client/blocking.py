@@ -31,6 +31,14 @@ class Client:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
         return self._run(self._protocol.call(tool, arguments, options))
 
+    def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
+        """An earlier write's answer as it stands now."""
+        return self._run(self._protocol.get_call(call_id, user))
+
+    def fetch(self, path: str, body: Any = None) -> Any:
+        """The JSON at any other route, by GET or by a POST of `body`. Raises `CallFailed` on a refusal."""
+        return self._run(self._protocol.fetch(path, body))
+
     def tools(self) -> list[dict[str, Any]]:
         """The tools that this caller may use."""
         return self._run(self._protocol.tools())

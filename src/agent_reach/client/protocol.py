@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
@@ -10,14 +11,17 @@ import msgspec
 
 from ..core import jsontext
 from ..core.calls import not_json
+from ..core.ids import new_call_id
 from ..core.request import CallKeywords
-from ..core.response import CallFailed, InvocationResponse, failure
+from ..core.response import CallFailed, CallRecord, InvocationResponse, decode_answer, failure
 from ..core.state import CALLER_KEY_FILE, read_key
 from ..net.message import HttpReply, HttpRequest, TransportFailure, is_loopback
 
 DEFAULT_URL = "http://localhost:8080"
 
-_decode_answer = msgspec.json.Decoder(InvocationResponse, float_hook=jsontext.exact_number).decode
+_PAUSES_S = (0, 0.1, 0.4)
+
+_decode_record = msgspec.json.Decoder(CallRecord, float_hook=jsontext.exact_number).decode
 
 
 class Send(NamedTuple):
@@ -44,36 +48,65 @@ class Protocol:
             self.headers["authorization"] = f"Bearer {key.strip()}"
 
     def call(self, tool: str, arguments: Any, options: CallKeywords) -> Conversation[InvocationResponse]:
+        given = {name: value for name, value in options.items() if value is not None}
+        if "idempotency_key" not in given:
+            given |= {"idempotency_key": new_call_id(), "key_generated": True}
         try:
-            given = {name: value for name, value in options.items() if value is not None}
             body = jsontext.encode_strictly({"arguments": {} if arguments is None else arguments, **given})
         except jsontext.InvalidJson as error:
             response = not_json("The arguments value", error)
         else:
-            request = HttpRequest("POST", f"/v1/tools/{quote(tool, safe='')}/invoke", body=body)
-            response = self._answer((yield Send(request)), in_doubt=True)
+            response = yield from self._deliver(
+                HttpRequest("POST", f"/v1/tools/{quote(tool, safe='')}/invoke", body=body)
+            )
         response.tool = response.tool or tool
         return response
+
+    def _deliver(self, request: HttpRequest) -> Conversation[InvocationResponse]:
+        """Re-sends a call whose answer didn't arrive. Its key makes the gateway run it once."""
+        doubt = None
+        for pause in _PAUSES_S:
+            outcome = yield Send(request, pause)
+            response = self._answer(outcome, in_doubt=True)
+            if response.call_id:  # it came from the gateway
+                return doubt if doubt and not _saw_the_ledger(response) else response
+            if response.status == "unknown":
+                doubt = response
+            if outcome.timed_out if isinstance(outcome, TransportFailure) else outcome.status < 500:
+                break
+        return doubt or response
+
+    def get_call(self, call_id: str, user: str | None) -> Conversation[InvocationResponse]:
+        query = [f"user={quote(user, safe='')}"] if user else []
+        outcome = yield Send(HttpRequest("GET", f"/v1/calls/{quote(call_id, safe='')}", query))
+        if isinstance(outcome, HttpReply) and outcome.status == 200:
+            with suppress(msgspec.DecodeError):
+                return _decode_record(outcome.body)
+        return self._answer(outcome, in_doubt=False)
 
     def tools(self) -> Conversation[list[dict[str, Any]]]:
         listing = yield from self.fetch("/v1/tools")
         return list(listing["tools"])
 
-    def fetch(self, path: str) -> Conversation[Any]:
-        """The JSON at a path. Raises `CallFailed` for anything else."""
-        outcome = yield Send(HttpRequest("GET", path))
+    def fetch(self, path: str, body: Any = None) -> Conversation[Any]:
+        """The JSON from a GET, or from a POST of `body`. Raises `CallFailed` for anything else."""
+        outcome = yield Send(
+            HttpRequest("GET", path)
+            if body is None
+            else HttpRequest("POST", path, body=jsontext.encode(body))
+        )
         if isinstance(outcome, HttpReply) and outcome.status == 200:
             try:
                 return jsontext.decode(outcome.body, len(outcome.body))
             except jsontext.InvalidJson:
                 pass
-        raise CallFailed(self._answer(outcome, in_doubt=False))
+        raise CallFailed(self._answer(outcome, in_doubt=body is not None))
 
     def _answer(self, outcome: HttpReply | TransportFailure, *, in_doubt: bool) -> InvocationResponse:
         """`in_doubt`: whether a request that left and got no answer may have had an effect."""
         if isinstance(outcome, HttpReply):
             try:
-                return _decode_answer(outcome.body)
+                return decode_answer(outcome.body)
             except msgspec.DecodeError:
                 reason = f"HTTP {outcome.status} came back, but not from a gateway"
                 sent = not 400 <= outcome.status < 500 or outcome.status == 408
@@ -84,3 +117,13 @@ class Protocol:
             advice = " The call may or may not have taken effect. Do not report success or failure."
             return failure("outcome_unknown", message + advice, status="unknown", side_effect="unknown")
         return failure("gateway_unavailable", f"{message} Check the URL, and that it runs.", retryable=True)
+
+
+def _saw_the_ledger(response: InvocationResponse) -> bool:
+    """A refusal from above the ledger, such as a rate limit, says nothing about an earlier send."""
+    error = response.error
+    if error is None or response.replayed or response.status != "failed":
+        return True
+    if error.layer == "dispatch":
+        return error.code != "store_unavailable"
+    return error.code in ("possible_duplicate", "precondition_failed")

@@ -35,6 +35,27 @@ class ResultSettings(Section, kw_only=True):
     stored_bytes: Positive = 256 * 2**20
 
 
+class LedgerSettings(Section, kw_only=True):
+    retention_ms: Positive = 86_400_000
+    twin_window_ms: Positive = 600_000
+    late_answer_ms: Count = 60_000
+    approval_ms: Positive = 86_400_000
+
+
+class EmailSettings(Section, kw_only=True):
+    to: Text
+    sender: Text | None = None
+    smtp_host: Text
+    smtp_port: Annotated[int, Meta(ge=1, le=65535)] = 587
+    username: Text | None = None
+    password: Text | None = None
+
+
+class NotifySettings(Section, kw_only=True):
+    webhook: Text | None = None
+    email: EmailSettings | None = None
+
+
 class RateLimit(Section, kw_only=True):
     per_second: Annotated[float, Meta(gt=0)]
     burst: Positive | None = None
@@ -53,6 +74,8 @@ class Settings(Section, kw_only=True):
     tools_dir: Text | None = None
     limits: Limits = field(default_factory=Limits)
     results: ResultSettings = field(default_factory=ResultSettings)
+    ledger: LedgerSettings = field(default_factory=LedgerSettings)
+    notify: NotifySettings = field(default_factory=NotifySettings)
     # Entries are parsed one by one, so that a fault in one doesn't hide the faults of the rest.
     callers: dict[str, Any] = field(default_factory=dict)
     backends: dict[str, Any] = field(default_factory=dict)

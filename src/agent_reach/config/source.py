@@ -18,9 +18,9 @@ T = TypeVar("T")
 
 # Documented names whose features don't exist yet. They get a plainer message than a typo does.
 _RESERVED_KEYS = {
-    *("approval", "background", "cache", "canary", "compensation", "cost", "fallback", "flows"),
-    *("health_check", "health_interval_ms", "identity_fields", "metrics", "model", "model_router"),
-    *("on_repeat", "policies", "precondition", "reach", "reconcile", "store", "stream"),
+    *("background", "cache", "canary", "compensation", "cost", "fallback", "flows"),
+    *("health_check", "health_interval_ms", "metrics", "model", "model_router"),
+    *("policies", "reach", "store", "stream"),
 }
 
 

@@ -47,6 +47,18 @@ class Transform(Section, kw_only=True):
     response: Reshape | None = None
 
 
+class Lookup(Section, kw_only=True):
+    """A read, and a condition on its result."""
+
+    tool: Text
+    arguments: dict[str, Any] = field(default_factory=dict)
+    condition: Text
+
+
+class Precondition(Lookup, kw_only=True):
+    if_match: bool = True
+
+
 class ToolKeys(Section, kw_only=True):
     """The keys that work in every spelling of a manifest."""
 
@@ -70,6 +82,11 @@ class ToolKeys(Section, kw_only=True):
     deadline_ms: Positive | None = None
     retry_policy: RetryPolicy | None = None
     rate_limit: RateLimit | None = None
+    on_repeat: Literal["allow", "confirm"] | None = None
+    identity_fields: list[Text] = field(default_factory=list)
+    approval: Text | None = None  # "required", or a condition on the arguments
+    precondition: Precondition | None = None
+    reconcile: Lookup | None = None
 
 
 class ToolSpec(ToolKeys, kw_only=True):

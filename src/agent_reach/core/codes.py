@@ -20,6 +20,17 @@ CODES: dict[str, Code] = {
     "unauthenticated": Code("policy", 401, "The credential is missing or wrong."),
     "forbidden": Code("policy", 403, "The caller lacks a scope, or the tool is not on its list."),
     "rate_limited": Code("policy", 429, "A limit here or at the backend was reached. See `retry_after_ms`."),
+    "key_reused": Code("policy", 422, "The idempotency key belongs to a call with other arguments."),
+    "in_progress": Code("policy", 409, "The call with this key is still running. Check it with `get_call`."),
+    "possible_duplicate": Code("policy", 409, "The same write was just made. `repeat_of` makes it again."),
+    "approval_pending": Code("policy", 202, "The call is held, and runs once an operator approves it."),
+    "denied": Code("policy", 403, "An operator denied the call, or its approval lapsed."),
+    "precondition_failed": Code(
+        "policy", 412, "The write was not made. `details.state` has the fresh state."
+    ),
+    "conflict": Code("policy", 409, "The operator's decision doesn't fit the call's present state."),
+    "no_route": Code("policy", 404, "Nothing that is configured can serve this."),
+    "store_unavailable": Code("dispatch", 503, "The ledger is locked, full or down, so writes are refused."),
     "overloaded": Code("dispatch", 503, "The backend's queue is full. Nothing was sent."),
     "circuit_open": Code("dispatch", 503, "The backend has been failing and is resting. Nothing was sent."),
     "timeout": Code("dispatch", 504, "A read got no complete reply in time."),

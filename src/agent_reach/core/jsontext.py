@@ -93,3 +93,8 @@ def excerpt(value: Any, limit: int = 60) -> str:
     """The start of a value's JSON, for a message."""
     text = encode(value[: limit + 1] if isinstance(value, str | list) else value).decode()
     return text if len(text) <= limit else text[:limit] + "…"
+
+
+def bounded(value: Any, max_bytes: int) -> Any:
+    """The value, or the start of its JSON if it is too large for an error's details."""
+    return value if len(encode(value)) <= max_bytes else excerpt(value, max_bytes)

@@ -16,6 +16,9 @@ class CallOptions(Struct, kw_only=True, omit_defaults=True):
     session_id: Label | None = None
     timeout_ms: Annotated[int, Meta(gt=0, le=2**31)] | None = None
     max_tokens: Annotated[int, Meta(ge=100, le=2**31)] | None = None
+    idempotency_key: Label | None = None
+    key_generated: bool = False  # by a client, for its own re-sends: the call still looks for a twin
+    repeat_of: Label | None = None
 
 
 class CallKeywords(TypedDict, total=False):
@@ -25,6 +28,9 @@ class CallKeywords(TypedDict, total=False):
     session_id: str | None
     timeout_ms: int | None
     max_tokens: int | None
+    idempotency_key: str | None
+    key_generated: bool
+    repeat_of: str | None
 
 
 class InvocationRequest(CallOptions):
@@ -34,8 +40,12 @@ class InvocationRequest(CallOptions):
     arguments: Any = {}
     caller: Caller = NOBODY
     for_model: bool = False  # a model will read the result, so the token budget applies
+    fresh: bool = False  # no stored answer will do
 
     call_id: str = ""
+    entry: Any = None  # its place in the ledger
+    late_attempts: list[Any] | None = None  # tasks that timed out and still listen for an answer
+    etags: dict[str, str] | None = None  # by URL: noted by a precondition's read, for its write
     deadline: float = 0.0  # on the monotonic clock
     attempt: int = 0
     attempt_timeout_s: float = 0.0

@@ -3,8 +3,10 @@
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
+from msgspec.json import Decoder
 
 from .codes import CODES, Layer
+from .jsontext import exact_number
 
 Status = Literal["succeeded", "degraded", "pending", "failed", "unknown"]
 SideEffect = Literal["none", "applied", "unknown"]
@@ -44,6 +46,30 @@ class InvocationResponse(Struct, kw_only=True):
         if not self.ok:
             raise CallFailed(self)
         return self.payload
+
+    @property
+    def never_sent(self) -> bool:
+        """Whether no backend took the request up: neither acted on it, nor considered and refused it."""
+        if self.error is None or self.side_effect != "none":
+            return False
+        return self.error.retryable or self.error.code != "backend_error"
+
+
+class Event(Struct):
+    at: str
+    what: str
+
+
+class CallRecord(InvocationResponse, kw_only=True):
+    """An answer as it stands now, with its history. Only an operator gets the last three fields."""
+
+    timeline: list[Event]
+    caller: str | UnsetType = UNSET
+    user: str | UnsetType | None = UNSET
+    arguments: Any = UNSET
+
+
+decode_answer = Decoder(InvocationResponse, float_hook=exact_number).decode
 
 
 class CallFailed(Exception):

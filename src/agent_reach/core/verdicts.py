@@ -53,3 +53,18 @@ def in_doubt(
 
 def timed_out(backend: str, seconds: float) -> InvocationResponse:
     return in_doubt("timeout", f"The backend {backend!r} did not answer within {seconds * 1000:.0f} ms.")
+
+
+def outcome_unknown(doubt: InvocationResponse, *, safe_to_repeat: bool) -> InvocationResponse:
+    """The final answer for a write that is still in doubt."""
+    assert doubt.error is not None
+    advice = "The same call is safe to repeat." if safe_to_repeat else "Do not call this tool again for it."
+    return failure(
+        "outcome_unknown",
+        f"{doubt.error.message} The request was sent, so it may or may not have taken effect. "
+        f"Do not report success or failure. {advice}",
+        status="unknown",
+        side_effect="unknown",
+        retryable=safe_to_repeat,
+        details={"cause": doubt.error.code, **doubt.error.details},
+    )

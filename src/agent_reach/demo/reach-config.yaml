@@ -49,3 +49,15 @@ tools:
         sku: {type: string}
         quantity: {type: integer, minimum: 1, maximum: 10}
     request: {method: POST, path: /orders}
+
+  - name: shop.pay
+    description: Charge the customer's card. The service takes the money, then loses the connection.
+    backend: shop
+    effect: write
+    input_schema:
+      type: object
+      required: [order, cents]
+      properties:
+        order: {type: string}
+        cents: {type: integer, minimum: 1}
+    request: {method: POST, path: /payments}

@@ -17,6 +17,7 @@ class Shop(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.orders: list[Any] = []
+        self.payments: list[Any] = []
         self.shipping_requests = 0
 
 
@@ -42,6 +43,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path == "/payments":
+            self.server.payments.append(body)  # and no reply
+            return
         self.server.orders.append(body)
         self._reply(201, {"order": len(self.server.orders), **body})
 

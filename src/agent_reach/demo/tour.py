@@ -71,6 +71,11 @@ class _Tour:
         await self._call("shop.shipping_quote", {"country": "DE"}, expect="succeeded")
         self._count("Requests that the shop saw", self._shop.shipping_requests, expect=3)
 
+        self._scene("A payment whose reply is lost: the model tries again, and the card is charged once")
+        for _ in range(2):
+            await self._call("shop.pay", {"order": "A-17", "cents": 2250}, expect="outcome_unknown")
+        self._count("Charges on the card", len(self._shop.payments), expect=1)
+
     def _scene(self, title: str) -> None:
         self._scenes += 1
         click.secho(f"\n{self._scenes}. {title}", bold=True)
@@ -81,6 +86,8 @@ class _Tour:
         outcome = answer.error.code if answer.error else answer.status
         retries = f" after {answer.retries} retries" if answer.retries else ""
         said = answer.error.message if answer.error else json.dumps(answer.data)
+        if answer.replayed:
+            said = "(the earlier answer again; nothing was sent)"
         _say(f"< {outcome}{retries}: {said}", "green" if answer.ok else "yellow")
         for warning in answer.warnings:
             _say(f"  warning: {warning}")

@@ -1,8 +1,13 @@
 """Conditions in the Common Expression Language."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from ..config.source import SpecError
+
+_LOOP_VARIABLE = re.compile(r"\.(?:all|exists|exists_one|map|filter)\(\s*(\w+)\s*,")
+_TYPE_NAMES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
 
 
 class Undecidable(Exception):
@@ -22,15 +27,12 @@ class Condition:
                 "Write it like: code == 0 && status != 'error'"
             ) from None
         self.expression = expression
-        self.names: list[str] = self._program.variables()
+        self._names: list[str] = self._program.variables()
+        self.free_names = set(self._names) - set(_LOOP_VARIABLE.findall(expression)) - _TYPE_NAMES
 
-    def holds(self, fields: Any, **named: Any) -> bool:
-        """The top-level `fields` of an object are variables, and so is each `named` value."""
-        fields = fields if isinstance(fields, dict) else {}
+    def holds(self, scope: Mapping[str, Any]) -> bool:
         # Only what the expression mentions is converted: the rest may be megabytes.
-        variables = {
-            n: named[n] if n in named else fields[n] for n in self.names if n in named or n in fields
-        }
+        variables = {name: scope[name] for name in self._names if name in scope}
         try:
             verdict = self._program.execute(variables)
         except Exception as error:

@@ -38,8 +38,10 @@ class Template:
         return lambda data: written
 
 
-def check_names(used: set[str], known: frozenset[str] | None) -> None:
+def check_names(used: set[str], known: frozenset[str] | None, fix: str = "") -> None:
     """A name that no argument can have would leave its place empty on every call."""
     if known is not None and (unknown := sorted(used - known)):
+        if fix:
+            raise SpecError(f"There is no {unknown[0]!r} here. {fix}")
         hint = did_you_mean(unknown[0], sorted(known)) or " Add it to input_schema."
         raise SpecError(f"The tool has no argument {unknown[0]!r}.{hint}")

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from ..core.handler import Handler
-from ..core.jsontext import encode
+from ..core.jsontext import as_text, encode
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..registry.tool import Tool
@@ -22,20 +22,27 @@ def stage(tool: Tool, services: Services) -> Stage:
     # Dropping a write's unknown field could turn a dry run into the real thing.
     drop_undeclared = tool.effect == "read"
 
-    def mend(arguments: Any, large: bool) -> tuple[Any, list[str], list[Problem]]:
+    takes_repeat_of = tool.takes_repeat_of
+
+    def mend(request: InvocationRequest, large: bool) -> tuple[list[str], list[Problem]]:
+        given = request.arguments
         repair = Repair(drop_undeclared=drop_undeclared, max_nesting=services.limits.nesting)
-        mended = repair.mend({} if arguments in (None, "") else arguments, schema.outline)
-        return mended, repair.notes, _problems(schema, mended, large)
+        request.arguments = repair.mend({} if given in (None, "") else given, schema.outline)
+        if takes_repeat_of:
+            _lift_repeat_of(request)
+        return repair.notes, _problems(schema, request.arguments, large)
 
     def wrap(inner: Handler) -> Handler:
         async def validate(request: InvocationRequest) -> InvocationResponse:
+            if takes_repeat_of:
+                _lift_repeat_of(request)
             given = request.arguments
             if accepts(given) and declares_all_of(given):
                 return await inner(request)
             if len(encode(given)) > LARGE_BYTES:
-                request.arguments, notes, problems = await asyncio.to_thread(mend, given, True)
+                notes, problems = await asyncio.to_thread(mend, request, True)
             else:
-                request.arguments, notes, problems = mend(given, False)
+                notes, problems = mend(request, False)
             response = _invalid(tool, problems) if problems else await inner(request)
             response.warnings = notes + response.warnings
             return response
@@ -45,6 +52,14 @@ def stage(tool: Tool, services: Services) -> Stage:
     undeclared = "dropped" if drop_undeclared else "refused"
     fields = f"; unknown fields are {undeclared}" if schema.outline.closed else "; any field passes"
     return Stage("arguments", f"validate, and repair if that fails{fields}", wrap)
+
+
+def _lift_repeat_of(request: InvocationRequest) -> None:
+    """A model can set it only among the arguments. It is never sent on."""
+    if type(request.arguments) is dict and "repeat_of" in request.arguments:
+        request.arguments = dict(request.arguments)
+        if (call_id := request.arguments.pop("repeat_of")) not in (None, ""):
+            request.repeat_of = as_text(call_id)[:255]
 
 
 def _problems(schema: Schema, arguments: Any, large: bool) -> list[Problem]:

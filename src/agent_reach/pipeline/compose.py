@@ -7,7 +7,20 @@ from typing import NamedTuple
 from ..adapters.base import Binding
 from ..core.handler import Handler
 from ..registry.tool import Tool
-from . import arguments, authorise, balance, dispatch, observe, rate_limit, retry, shape, transform
+from . import (
+    approval,
+    arguments,
+    authorise,
+    balance,
+    dispatch,
+    ledger,
+    observe,
+    precondition,
+    rate_limit,
+    retry,
+    shape,
+    transform,
+)
 from .stage import Services, Stage
 from .timing import timed
 
@@ -17,6 +30,10 @@ ORDER: list[Callable[[Tool, Services], Stage | None]] = [
     rate_limit.stage,  # before costly work
     arguments.stage,  # later stages see final values
     shape.stage,  # above all that sends, so a shaping fault can never cause a second send
+    ledger.stage,  # one row covers all attempts
+    approval.stage,  # below the ledger, so a replay doesn't ask again
+    precondition.stage,  # after approval, which may take hours
+    ledger.sent_stage,  # the last moment at which a crash provably sent nothing
     transform.stage,  # once for all attempts
     retry.stage,  # the only stage that repeats
     balance.stage,  # sees each attempt

@@ -1,18 +1,20 @@
 """One attempt: its secrets, its timeout, and the tool's own test of success."""
 
 import asyncio
+from collections import ChainMap
+from collections.abc import Awaitable
 from time import monotonic
-from typing import Any
 
 from msgspec.structs import replace
 
 from ..config.source import under
 from ..core import verdicts
 from ..core.handler import Handler
-from ..core.jsontext import encode, excerpt
+from ..core.jsontext import bounded
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..credentials.secrets import Secret, SecretUnavailable
+from ..ledger.keeper import Keeper
 from ..mapping.condition import Condition, Undecidable
 from ..registry.tool import Tool
 from .stage import Services, Stage
@@ -22,6 +24,7 @@ _MAX_ERROR_BODY = 4_000
 
 def stage(tool: Tool, services: Services) -> Stage:
     spec, backend, timeout_s = tool.spec, tool.adapter, tool.timeout_ms / 1000
+    listen_s = services.ledger.settings.late_answer_ms / 1000
     with under("output_profile", "success_indicator"):
         expression = spec.output_profile.success_indicator
         indicator = Condition(expression) if expression else None
@@ -36,10 +39,7 @@ def stage(tool: Tool, services: Services) -> Stage:
         if not backend.keeps_time:
             send = _with_timeout(send, backend.name)
 
-        async def dispatch(request: InvocationRequest) -> InvocationResponse:
-            request.attempt_timeout_s = min(timeout_s, request.deadline - monotonic())
-            if request.attempt_timeout_s <= 0:
-                return verdicts.never_sent("timeout", "The deadline passed before the request could be sent.")
+        async def attempt(request: InvocationRequest) -> InvocationResponse:
             try:
                 verdict = await send(request)
             except SecretUnavailable as error:
@@ -48,10 +48,54 @@ def stage(tool: Tool, services: Services) -> Stage:
                 return _judge(verdict, indicator) if indicator else verdict
             return _unreadable(verdict, tool) if verdict.side_effect == "applied" else verdict
 
+        if tool.effect != "read" and listen_s:
+            attempt = _listening_on(attempt, backend.name, listen_s, services.keeper)  # type: ignore[assignment]
+
+        def dispatch(request: InvocationRequest) -> Awaitable[InvocationResponse]:
+            request.attempt_timeout_s = min(timeout_s, request.deadline - monotonic())
+            return attempt(request) if request.attempt_timeout_s > 0 else _too_late()
+
         return dispatch
 
     test = f"; success means {indicator.expression}" if indicator else ""
     return Stage("dispatch", f"timeout {tool.timeout_ms} ms{test}", wrap)
+
+
+async def _too_late() -> InvocationResponse:
+    return verdicts.never_sent("timeout", "The deadline passed before the request could be sent.")
+
+
+def _listening_on(attempt: Handler, backend: str, listen_s: float, keeper: Keeper) -> Handler:
+    """Answers at the timeout, and leaves the attempt running so that a late answer can settle the call."""
+
+    async def listen(request: InvocationRequest) -> InvocationResponse:
+        timeout_s, loop = request.attempt_timeout_s, keeper.loop
+        woken = loop.create_future()
+
+        def wake() -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        async def patiently() -> InvocationResponse:
+            try:
+                return await attempt(replace(request, attempt_timeout_s=timeout_s + listen_s))
+            finally:
+                wake()
+
+        task, timer = loop.create_task(patiently()), loop.call_later(timeout_s, wake)
+        try:
+            await woken
+        finally:
+            timer.cancel()
+            if not task.done():
+                keeper.adopt(task)
+        if task.done():
+            return task.result()
+        if request.late_attempts is not None:
+            request.late_attempts.append(task)
+        return verdicts.timed_out(backend, timeout_s)
+
+    return listen
 
 
 def _with_secrets(send: Handler, secrets: dict[str, Secret]) -> Handler:
@@ -63,26 +107,28 @@ def _with_secrets(send: Handler, secrets: dict[str, Secret]) -> Handler:
 
 
 def _with_timeout(send: Handler, backend: str) -> Handler:
-    async def bounded(request: InvocationRequest) -> InvocationResponse:
+    async def in_time(request: InvocationRequest) -> InvocationResponse:
         try:
             async with asyncio.timeout(request.attempt_timeout_s):
                 return await send(request)
         except TimeoutError:
             return verdicts.timed_out(backend, request.attempt_timeout_s)
 
-    return bounded
+    return in_time
 
 
 def _judge(verdict: InvocationResponse, indicator: Condition) -> InvocationResponse:
     reply = verdict.payload
     try:
-        if indicator.holds(reply, response=reply):
+        if indicator.holds(ChainMap(reply if isinstance(reply, dict) else {}, {"response": reply})):
             return verdict
     except Undecidable as error:
         message = f"The reply can't be judged by `{indicator.expression}`: {error}."
-        return _unjudged(verdicts.in_doubt("unexpected_result", message, body=_bounded(reply)))
+        return _unjudged(
+            verdicts.in_doubt("unexpected_result", message, body=bounded(reply, _MAX_ERROR_BODY))
+        )
     message = f"The backend reported a failure (`{indicator.expression}` is false). Read its reply."
-    return verdicts.refused("backend_error", message, body=_bounded(reply))
+    return verdicts.refused("backend_error", message, body=bounded(reply, _MAX_ERROR_BODY))
 
 
 def _unreadable(verdict: InvocationResponse, tool: Tool) -> InvocationResponse:
@@ -102,7 +148,3 @@ def _unjudged(verdict: InvocationResponse) -> InvocationResponse:
     assert verdict.error is not None
     verdict.error.retryable = False
     return verdict
-
-
-def _bounded(reply: Any) -> Any:
-    return reply if len(encode(reply)) <= _MAX_ERROR_BODY else excerpt(reply, _MAX_ERROR_BODY)

@@ -19,6 +19,8 @@ def stage(tool: Tool, services: Services) -> Stage | None:
 
     def wrap(inner: Handler) -> Handler:
         async def limit(request: InvocationRequest) -> InvocationResponse:
+            if request.entry:  # an approved call paid when it was asked for
+                return await inner(request)
             now, own = monotonic(), by_caller.get(request.caller.name)
             if own and (wait := own.wait(now)):
                 return _limited(f"The caller {request.caller.name!r}", own, wait)

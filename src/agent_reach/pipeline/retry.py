@@ -7,7 +7,8 @@ from time import monotonic
 from ..config.tool import RetryPolicy
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
+from ..core.response import InvocationResponse
+from ..core.verdicts import outcome_unknown
 from ..registry.tool import Tool
 from .stage import Services, Stage
 
@@ -62,18 +63,4 @@ def stage(tool: Tool, services: Services) -> Stage:
     waits = ", ".join(map(str, backoff_ms[: policy.max_retries]))
     return Stage(
         "retry", f"up to {policy.max_retries} times ({waits} ms), {when}" if waits else "never", wrap
-    )
-
-
-def outcome_unknown(doubt: InvocationResponse, *, safe_to_repeat: bool) -> InvocationResponse:
-    assert doubt.error is not None
-    advice = "The same call is safe to repeat." if safe_to_repeat else "Do not call this tool again for it."
-    return failure(
-        "outcome_unknown",
-        f"{doubt.error.message} The request was sent, so it may or may not have taken effect. "
-        f"Do not report success or failure. {advice}",
-        status="unknown",
-        side_effect="unknown",
-        retryable=safe_to_repeat,
-        details={"cause": doubt.error.code, **doubt.error.details},
     )

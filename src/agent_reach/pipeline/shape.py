@@ -21,7 +21,7 @@ _ENVELOPE_BYTES = 300
 
 
 def stage(tool: Tool, services: Services) -> Stage:
-    projection = _Projection(tool)
+    projection = Projection(tool)
     default_tokens = tool.spec.output_profile.max_tokens or services.results.settings.max_tokens
     bounds_itself = tool.name == "retrieve_result_data"
 
@@ -42,14 +42,13 @@ def stage(tool: Tool, services: Services) -> Stage:
     def wrap(inner: Handler) -> Handler:
         async def shape(request: InvocationRequest) -> InvocationResponse:
             response = await inner(request)
-            if response.ok:
+            if response.payload is not None:
                 if projection.steps:
-                    if len(encode(response.payload)) > LARGE_BYTES:
-                        await asyncio.to_thread(projection.apply, response)
-                    else:
-                        projection.apply(response)
+                    await projection.apply(response)
                 if request.for_model or request.max_tokens:
                     bound(request, response)
+                if response.error:  # an earlier call's result, which must not pass for this one's
+                    response.error.details["result"], response.payload = response.payload, None
             return response
 
         return shape
@@ -57,7 +56,7 @@ def stage(tool: Tool, services: Services) -> Stage:
     return Stage("shape", ", ".join([*projection.steps, f"about {default_tokens} tokens for a model"]), wrap)
 
 
-class _Projection:
+class Projection:
     """The backend has already acted, so a step that doesn't fit the reply warns and never fails the call."""
 
     def __init__(self, tool: Tool) -> None:
@@ -82,7 +81,13 @@ class _Projection:
                 self._summary = Summary(profile.summary)
             self.steps["summarise"] = self._summarise
 
-    def apply(self, response: InvocationResponse) -> None:
+    async def apply(self, response: InvocationResponse) -> None:
+        if len(encode(response.payload)) > LARGE_BYTES:
+            await asyncio.to_thread(self._apply, response)
+        elif response.payload is not None:
+            self._apply(response)
+
+    def _apply(self, response: InvocationResponse) -> None:
         for step in self.steps.values():
             step(response)
 

@@ -7,6 +7,10 @@ from typing import NamedTuple
 from ..access.callers import Callers
 from ..config.settings import Limits
 from ..core.handler import Handler
+from ..ledger.announce import Announcer
+from ..ledger.keeper import Keeper
+from ..ledger.ledger import Ledger
+from ..registry.registry import Registry
 from ..results.store import ResultStore
 
 # Above this much JSON, work that walks a value in Python leaves the event loop.
@@ -18,6 +22,11 @@ class Services:
     limits: Limits
     callers: Callers
     results: ResultStore
+    ledger: Ledger
+    keeper: Keeper
+    announcer: Announcer
+    registry: Callable[[], Registry]  # as it is now
+    invoke: Handler  # the entrance to any tool's path
 
 
 class Stage(NamedTuple):

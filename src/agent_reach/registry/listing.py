@@ -19,7 +19,7 @@ def describe(tool: Tool) -> dict[str, Any]:
     return {
         "name": tool.name,
         "description": spec.description,
-        "input_schema": tool.input_schema,
+        "input_schema": tool.exported_schema,
         "effect": tool.effect,
         **{key: value for key, value in optional.items() if value},
     }

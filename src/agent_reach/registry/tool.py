@@ -3,13 +3,25 @@
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import asdict
+
 from ..adapters.base import Adapter
 from ..config.source import Source, SpecError
 from ..config.tool import JsonSchema, ToolSpec
 from ..core.caller import Caller
 from ..core.handler import Effect
+from ..ledger.identity import canonical, digest
+from ..ledger.row import OnRepeat
 from ..schema.validation import InvalidSchema, Schema
 from .names import wire_name
+
+_WORDING = ("description", "examples", "tags", "owner", "aliases", "group")
+_REPEAT_OF = {
+    "repeat_of": {
+        "type": "string",
+        "description": "Leave this out, unless an answer told you to set it to repeat a call on purpose.",
+    }
+}
 
 
 class Tool:
@@ -24,6 +36,21 @@ class Tool:
         self.effect_assumed = spec.effect is None
         self.timeout_ms = spec.timeout_ms or adapter.default_timeout_ms(self.effect)
         self.deadline_ms = spec.deadline_ms or 3 * self.timeout_ms
+        self.ledgered = self.effect != "read" or spec.approval is not None
+        harmless = self.effect in ("read", "idempotent")
+        self.on_repeat: OnRepeat = spec.on_repeat or (
+            "free" if harmless else "confirm" if spec.effect else "allow"
+        )
+
+    @cached_property
+    def revision(self) -> str:
+        """Changes with all that decides what a call does, so that an approval can be bound to it."""
+        keys = {key: value for key, value in asdict(self.spec).items() if key not in _WORDING}
+        backend = self.adapter.source.value
+        where = {
+            key: backend.get(key) for key in ("type", "url", "instances", "command", "headers", "credential")
+        }
+        return digest((self.effect,), canonical([keys, where])).hex()[:16]
 
     def refusal(self, caller: Caller) -> str | None:
         """Built-in tools are everyone's: each shows a caller only what is its own."""
@@ -44,6 +71,24 @@ class Tool:
         if self.withheld and isinstance(schema.get("required"), list):
             schema["required"] = [name for name in schema["required"] if name not in self.withheld]
         return schema
+
+    @cached_property
+    def takes_repeat_of(self) -> bool:
+        """Whether `repeat_of` among the arguments is for the gateway, not a field of the tool's own."""
+        return self.on_repeat != "free" and "repeat_of" not in self.input_schema.get("properties", ())
+
+    @cached_property
+    def exported_schema(self) -> JsonSchema:
+        """The schema that models are shown."""
+        if not self.takes_repeat_of:
+            return self.input_schema
+        return self.input_schema | {"properties": self.input_schema.get("properties", {}) | _REPEAT_OF}
+
+    @property
+    def argument_names(self) -> frozenset[str] | None:
+        """The names that a caller's arguments can have; None if any."""
+        outline = self.validator.outline
+        return frozenset(outline.declared) if outline.closed else None
 
     @cached_property
     def validator(self) -> Schema:

@@ -7,6 +7,7 @@ from ..core.calls import stamped, too_large
 from ..core.jsontext import encode
 from ..core.response import InvocationResponse, failure
 from ..gateway import Gateway
+from .calls import CallRoutes
 from .connection import Connection
 from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answer
 from .mcp.http import McpEndpoint
@@ -21,7 +22,7 @@ class App:
     def __init__(self, gateway: Gateway, authenticator: Authenticator) -> None:
         self._gateway = gateway
         self._authenticator = authenticator
-        self._rest = Rest(gateway, authenticator).routes
+        self._rest = [*Rest(gateway, authenticator).routes, *CallRoutes(gateway).routes]
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)
         self._rest.append(description)
@@ -49,7 +50,12 @@ class App:
 
     async def _serve(self, exchange: Exchange) -> Reply | None:
         matched = self.router.match(exchange)
-        if matched is None or matched[0].access == "caller":
+        access = matched[0].access if matched else "caller or operator"
+        if "operator" in access and self._authenticator.is_operator(exchange.headers):
+            exchange.is_operator = True
+        elif access == "operator":
+            return answer(stamped(self._authenticator.operator_refusal(exchange.headers)))
+        elif access != "anyone":
             caller = self._authenticator.caller(exchange.headers)
             if isinstance(caller, InvocationResponse):
                 return answer(stamped(caller))

@@ -2,16 +2,19 @@
 
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from ..core.caller import NOBODY, Caller
 from ..core.codes import CODES
 from ..core.jsontext import encode
-from ..core.response import InvocationResponse
+from ..core.response import InvocationResponse, failure
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
+
+_KEY_HEADERS = (b"idempotency-key", b"x-idempotency-key")
 
 
 class BodyTooLarge(Exception):
@@ -25,7 +28,7 @@ class Reply(NamedTuple):
 
 
 class Exchange:
-    __slots__ = ("caller", "headers", "receive", "scope", "send")
+    __slots__ = ("caller", "headers", "is_operator", "receive", "scope", "send")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -33,6 +36,20 @@ class Exchange:
         self.send = send
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.caller: Caller = NOBODY
+        self.is_operator = False
+
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
+
+    def add_key_to(self, options: dict[str, Any]) -> InvocationResponse | None:
+        """Adds the key from either header to a call's options. Refuses keys that disagree."""
+        for name in _KEY_HEADERS:
+            if (key := self.headers.get(name)) is not None:
+                text = key.decode(errors="backslashreplace")
+                if options.get("idempotency_key") not in (None, text) or self.repeats((name,)):
+                    return failure("invalid_request", "The request has two idempotency keys. Send one.")
+                options["idempotency_key"] = text
+        return None
 
     def header(self, name: bytes) -> str | None:
         value = self.headers.get(name)

@@ -20,7 +20,7 @@ def describe_api(routes: list[Route]) -> dict[str, Any]:
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = {
             "summary": route.summary,
-            "security": [] if route.access == "anyone" else [{route.access: []}],
+            "security": [{who: []} for who in ("caller", "operator") if who in route.access],
             "parameters": [
                 {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
                 for name in re.findall(r"\{(\w+)\}", route.path)
@@ -31,9 +31,7 @@ def describe_api(routes: list[Route]) -> dict[str, Any]:
                 "default": {"description": "An answer that is not ok.", **content[InvocationResponse]},
             },
         }
-    keys = {
-        route.access: {"type": "http", "scheme": "bearer"} for route in routes if route.access != "anyone"
-    }
+    keys = {who: {"type": "http", "scheme": "bearer"} for who in ("caller", "operator")}
     return {
         "openapi": "3.1.0",
         "info": {"title": "Agent-Reach", "version": __version__},

@@ -1,8 +1,8 @@
 """The REST interface."""
 
-from typing import Any
-from urllib.parse import parse_qs
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from ..access.authenticator import Authenticator
@@ -14,6 +14,8 @@ from ..core.response import InvocationResponse, failure
 from ..gateway import Gateway
 from .exchange import Exchange, Reply, answer
 from .routes import Route
+
+T = TypeVar("T")
 
 
 class InvokeBody(CallOptions, forbid_unknown_fields=True):
@@ -38,14 +40,16 @@ class Rest:
     async def invoke(self, exchange: Exchange, name: str) -> Reply:
         limits = self._gateway.limits
         body = json_object(await exchange.body(limits.request_bytes), limits.nesting + 1)
-        request = build_request(name, body.pop("arguments", {}), body) if isinstance(body, dict) else body
+        if isinstance(body, InvocationResponse):
+            return answer(stamped(body, name))
+        request = exchange.add_key_to(body) or build_request(name, body.pop("arguments", {}), body)
         if isinstance(request, InvocationResponse):
             return answer(stamped(request, name))
         request.caller = exchange.caller
         return answer(await self._gateway.invoke(request))
 
     async def tools(self, exchange: Exchange) -> Reply:
-        if parse_qs(exchange.scope["query_string"].decode("latin-1")).get("format"):
+        if exchange.query().get("format"):
             return answer(stamped(failure("invalid_request", "This version has no `format`. Leave it out.")))
         return Reply(200, jsontext.encode(ToolList(self._gateway.list_tools(exchange.caller))))
 
@@ -69,3 +73,11 @@ def json_object(content: bytes, max_nesting: int) -> dict[str, Any] | Invocation
     if not isinstance(body, dict):
         return failure("invalid_request", 'The body must be a JSON object, such as {"arguments": {}}.')
     return body
+
+
+def parsed(fields: dict[str, Any], shape: type[T], *, strict: bool = True) -> T | InvocationResponse:
+    try:
+        return msgspec.convert(fields, shape, strict=strict)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("$.", "")[:300]
+        return stamped(failure("invalid_request", f"{problem}. /openapi.json describes the fields."))

@@ -9,7 +9,7 @@ from .exchange import Exchange, Reply
 
 # A handler gets the exchange, then the path's parameters. None means that it has replied by itself.
 RouteHandler = Callable[..., Awaitable[Reply | None]]
-Access = Literal["anyone", "caller"]
+Access = Literal["anyone", "caller", "operator", "caller or operator"]
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,8 @@ class HttpAdapter(Adapter):
                 del request.headers["content-type"]  # the backend's own JSON type replaces the default
             if key_header:
                 request.headers[key_header] = call.call_id
+            if call.etags and effect != "read" and (etag := call.etags.get(self.name + request.path)):
+                request.headers.setdefault("if-match", etag)
             if self._credential:
                 self._credential.sign(request)
 
@@ -116,6 +118,9 @@ class HttpAdapter(Adapter):
 
             if not 200 <= reply.status < 300:
                 return await self._judge_error(call, reply, effect)
+            # A weak tag never matches in If-Match.
+            if call.etags is not None and (etag := reply.header(b"etag")) and not etag.startswith("W/"):
+                call.etags[self.name + request.path] = etag
             if reply.too_large:
                 message = f"{self._label} sent over {max_bytes:,} bytes (limits.reply_bytes). Ask for less."
                 return verdicts.unreadable("too_large", message)

@@ -36,9 +36,14 @@ def judge_status(
         return verdicts.never_sent("backend_unavailable", f"{said}.", wait, status=status, body=body)
     if status == 401:
         # The credential has just been read again, which is worth one more attempt.
-        verdict = verdicts.never_sent if first_attempt else verdicts.refused
         message = f"{said}: it rejects the gateway's credential. An operator must correct that."
-        return verdict("backend_error", message, status=status, body=body)
+        if first_attempt:
+            return verdicts.never_sent("backend_error", message, status=status, body=body)
+        return verdicts.refused("backend_unavailable", message, status=status, body=body)
+    if status == 412:
+        return verdicts.refused(
+            "precondition_failed", f"{said}: the state has changed.", status=status, body=body
+        )
     if status in (304, 307, 308) or (400 <= status < 500 and status != 408):
         advice = "An operator must correct its URL" if status < 400 else "Read its reply before trying again"
         return verdicts.refused("backend_error", f"{said}. {advice}.", status=status, body=body)

@@ -25,7 +25,7 @@ def _definition(tool: Tool) -> Json:
         "name": tool.wire_name,
         "title": tool.name,
         "description": tool.spec.description or tool.name,
-        "inputSchema": tool.input_schema,
+        "inputSchema": tool.exported_schema,
         "annotations": {
             "readOnlyHint": tool.effect == "read",
             "destructiveHint": tool.effect != "read",

@@ -1,0 +1,227 @@
+"""Calls in the ledger after their request: looking at them, deciding on them, and settling them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar
+
+from msgspec import Meta, Struct
+
+from .access.callers import UnknownCaller
+from .config.source import SpecError
+from .core import verdicts
+from .core.caller import Caller
+from .core.calls import stamped
+from .core.request import InvocationRequest, Label
+from .core.response import CallRecord, Event, InvocationResponse, failure
+from .ledger import answers
+from .ledger.row import NEVER, RUNNING, Row, State
+from .pipeline import shape
+from .pipeline.ledger import LEASE_GRACE_S, Entry
+from .pipeline.lookups import Reconciler
+from .pipeline.stage import Services
+from .store.database import StoreUnavailable
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_STATES: dict[str, tuple[State, ...]] = {
+    "pending": ("held",),
+    "unknown": ("unknown",),
+    "review": ("held", "unknown"),
+    "running": ("claimed", "sent"),
+    "succeeded": ("succeeded",),
+    "failed": ("failed", "released"),
+}
+_MAX_LOOKUP_PAUSE_S = 3600
+
+
+class Decision(Struct, kw_only=True, forbid_unknown_fields=True):
+    by: Label = "an operator"
+    note: Annotated[str, Meta(max_length=2000)] = ""
+
+    def says(self, verb: str) -> str:
+        return f"{self.by} {verb} it" + (f" ({self.note})" if self.note else "")
+
+
+class Resolution(Decision, kw_only=True):
+    outcome: Literal["applied", "not_applied"]
+    data: Any = None
+
+
+class CallQuery(Struct, kw_only=True, forbid_unknown_fields=True):
+    status: Literal["pending", "unknown", "review", "running", "succeeded", "failed"] | None = None
+    tool: str | None = None
+    before: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+
+
+def _or_refusal(method: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T | InvocationResponse]]:
+    @wraps(method)
+    async def guarded(*args: P.args, **kwargs: P.kwargs) -> T | InvocationResponse:
+        try:
+            return await method(*args, **kwargs)
+        except StoreUnavailable as error:
+            return stamped(answers.store_unavailable(error))
+
+    return guarded
+
+
+class Calls:
+    """All but `own` are an operator's: whoever calls them has checked that."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._ledger = services.ledger
+
+    @_or_refusal
+    async def own(self, call_id: str, caller: Caller, user: str | None) -> InvocationResponse:
+        row = await self._row(call_id)
+        tool = row and self._services.registry().find(row.tool)
+        if row is None or (row.caller, row.user) != (caller.name, user) or (tool and tool.refusal(caller)):
+            return _not_found()
+        record = await self._record(row)
+        if tool is None:  # without the tool, nothing says which fields its caller may see
+            record.payload = None
+        if row.undelivered and row.state not in RUNNING:
+            await self._ledger.set_delivered(row, True)
+        return record
+
+    @_or_refusal
+    async def show(self, call_id: str) -> InvocationResponse:
+        row = await self._row(call_id)
+        return await self._record(row, for_operator=True) if row else _not_found()
+
+    @_or_refusal
+    async def newest(self, query: CallQuery) -> list[CallRecord]:
+        if not self._ledger.store.exists():
+            return []
+        await self._ledger.recover()
+        rows = await self._ledger.store.newest(
+            _STATES.get(query.status or "", ()), query.tool, query.before, query.limit
+        )
+        return [await self._record(row, for_operator=True) for row in rows]
+
+    @_or_refusal
+    async def approve(self, call_id: str, decision: Decision) -> InvocationResponse:
+        """Runs the held call, and gives its answer."""
+        row = await self._row(call_id)
+        if row is None or row.state != "held":
+            return _cannot("approved", row)
+        if decision.by in (row.caller, row.user):
+            return stamped(
+                failure("forbidden", f"{decision.by!r} asked for this call. Someone else must approve it.")
+            )
+        # Shielded: an operator who hangs up must not strand a call between its approval and its run.
+        return await asyncio.shield(self._services.keeper.finish(self._run_approved(row, decision)))
+
+    async def _run_approved(self, row: Row, decision: Decision) -> InvocationResponse:
+        tool, caller = self._services.registry().find(row.tool), self._caller(row)
+        if tool is None:
+            return stamped(
+                failure("tool_not_found", f"This gateway has no tool {row.tool} now. Deny the call, or wait.")
+            )
+        if tool.revision != row.revision:
+            await self._ledger.deny(row, "the tool was changed while it waited")
+        elif caller is None or tool.refusal(caller):
+            await self._ledger.deny(row, "its caller may no longer use the tool")
+        elif claim := await self._ledger.approve(
+            row, decision.says("approved"), tool.deadline_ms / 1000 + LEASE_GRACE_S
+        ):
+            request = InvocationRequest(
+                tool=tool.name, arguments=row.given_arguments(), user=row.user, caller=caller
+            )
+            request.entry = Entry(claim)
+            await self._services.invoke(request)
+        else:
+            return _cannot("approved", await self._row(row.id))
+        return await self.show(row.id)
+
+    @_or_refusal
+    async def deny(self, call_id: str, decision: Decision) -> InvocationResponse:
+        row = await self._row(call_id)
+        denied = row and await self._ledger.deny(row, decision.says("denied"))
+        return (
+            await self._record(denied, for_operator=True)
+            if denied
+            else _cannot("denied", await self._row(call_id))
+        )
+
+    @_or_refusal
+    async def resolve(self, call_id: str, resolution: Resolution) -> InvocationResponse:
+        """Ends an unknown outcome with what a person found in the backend."""
+        why = resolution.says("resolved")
+        if resolution.outcome == "applied":
+            answer = verdicts.applied(resolution.data)
+            answer.warnings.append(f"The backend's reply was lost; {why} as applied.")
+        else:
+            answer = verdicts.never_sent(
+                "backend_unavailable", f"The call had no effect: {why}. It may be made again."
+            )
+        row = await self._row(call_id)
+        settled = row and await self._ledger.settle(row, answer, why)
+        return (
+            await self._record(settled, for_operator=True)
+            if settled
+            else _cannot("resolved", await self._row(call_id))
+        )
+
+    async def look_up(self, row: Row) -> None:
+        """Starts the `reconcile` lookup of an unknown call, and sets the time of the next."""
+        tool, caller, now = self._services.registry().find(row.tool), self._caller(row), self._ledger.clock()
+        pause = min(max(now - row.updated, 1), _MAX_LOOKUP_PAUSE_S)
+        due = NEVER if tool and not tool.spec.reconcile else now + pause
+        if (
+            await self._ledger.store.swap(self._ledger.steps.amend(row, due=due))
+            and tool
+            and caller
+            and due < NEVER
+        ):
+            self._services.keeper.watch(self._reconcile(Reconciler(tool, self._services), row, caller))
+
+    async def _reconcile(self, reconciler: Reconciler, row: Row, caller: Caller) -> None:
+        if found := await reconciler.look_up(row, caller):
+            await _or_refusal(self._ledger.settle)(row, found, "a lookup found its effect")
+
+    def _caller(self, row: Row) -> Caller | None:
+        try:
+            return self._services.callers.named(row.caller)
+        except UnknownCaller:
+            return None
+
+    async def _row(self, call_id: str) -> Row | None:
+        if not self._ledger.store.exists():
+            return None
+        await self._ledger.recover()
+        return await self._ledger.store.get(call_id)
+
+    async def _record(self, row: Row, *, for_operator: bool = False) -> CallRecord:
+        answer = answers.current(row)
+        if answer.ok and (tool := self._services.registry().find(row.tool)):
+            try:
+                await shape.Projection(tool).apply(answer)
+            except SpecError:
+                answer.payload = None
+        record = CallRecord(
+            **{name: getattr(answer, name) for name in InvocationResponse.__struct_fields__},
+            timeline=[Event(answers.timestamp(at), what) for at, what in row.timeline()],
+        )
+        if for_operator:
+            record.call_id, record.caller, record.user = row.id, row.caller, row.user
+            record.arguments = row.given_arguments()
+        return record
+
+
+def _not_found() -> InvocationResponse:
+    message = "No such call is on record for this caller and user. Only writes are recorded, and they expire."
+    return stamped(failure("not_found", message))
+
+
+def _cannot(verb: str, row: Row | None) -> InvocationResponse:
+    if row is None:
+        return _not_found()
+    return stamped(
+        failure(
+            "conflict", f"This call can't be {verb}: its state is {row.state}.", details={"state": row.state}
+        )
+    )

@@ -1,0 +1,126 @@
+"""`calls` and `review`: an operator's view of the ledger."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import common
+
+if TYPE_CHECKING:
+    from ..gateway import Gateway
+
+_STATUSES = ["pending", "unknown", "review", "running", "succeeded", "failed"]
+
+
+@click.command()
+@click.argument("call_id", required=False)
+@click.option("--status", type=click.Choice(_STATUSES), help="`review` is pending or unknown.")
+@click.option("--tool")
+@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@click.option("--before", metavar="CALL_ID", help="Continue a list after this call.")
+@common.url_option
+@common.config_option
+@common.json_option
+def calls(call_id: str | None, url: str | None, config: str | None, as_json: bool, **query: Any) -> None:
+    """List the recorded writes, newest first, or show one."""
+    _print(_ask(config, url, call_id, None, query), as_json, "No calls.")
+
+
+@click.command()
+@click.argument("call_id", required=False)
+@click.option("--approve", is_flag=True, help="Run the held call.")
+@click.option("--deny", is_flag=True, help="Refuse the held call.")
+@click.option("--applied", is_flag=True, help="The unknown call took effect.")
+@click.option("--not-applied", is_flag=True, help="The unknown call had no effect.")
+@click.option("--by", metavar="NAME", help="Who decides, for the call's timeline.")
+@click.option("--note", help="Why. The caller sees it too.")
+@common.url_option
+@common.config_option
+@common.json_option
+def review(
+    call_id: str | None,
+    by: str | None,
+    note: str | None,
+    url: str | None,
+    config: str | None,
+    as_json: bool,
+    **flags: bool,
+) -> None:
+    """List the calls that wait for a person, show one, or decide on it."""
+    chosen = [flag for flag, given in flags.items() if given]
+    if len(chosen) > 1 or (chosen and not call_id):
+        raise click.UsageError("Give one CALL_ID and one of --approve, --deny, --applied and --not-applied.")
+    if not chosen:
+        query = {"status": "review", "limit": 1000}
+        _print(_ask(config, url, call_id, None, query), as_json, "Nothing awaits review.")
+        return
+    verb, fields = chosen[0], {"by": by, "note": note}
+    if verb.endswith("applied"):
+        verb, fields = "resolve", fields | {"outcome": verb}
+    record = _ask(config, url, call_id, verb, fields)
+    _print(record, as_json, "")
+    sys.exit(1 if verb == "approve" and not record["ok"] else 0)
+
+
+def _ask(
+    config: str | None, url: str | None, call_id: str | None, verb: str | None, fields: dict[str, Any]
+) -> Any:
+    """Asks the running gateway. With none, whoever can open the state folder is the operator."""
+    from urllib.parse import quote, urlencode
+
+    import msgspec
+
+    from ..calls import CallQuery, Decision, Resolution
+    from ..core import jsontext
+    from ..core.response import CallFailed, InvocationResponse
+    from .running import operator_client
+
+    fields = {name: value for name, value in fields.items() if value}
+    if client := operator_client(config, url):
+        if not call_id:
+            return client.fetch(f"/v1/calls?{urlencode(fields)}")
+        path = f"/v1/calls/{quote(call_id, safe='')}"
+        return client.fetch(f"{path}/{verb}", fields) if verb else client.fetch(path)
+
+    async def ask(gateway: "Gateway") -> Any:
+        if not call_id:
+            return await gateway.calls.newest(CallQuery(**fields))
+        if not verb:
+            return await gateway.calls.show(call_id)
+        decision = msgspec.convert(fields, Resolution if verb == "resolve" else Decision)
+        return await getattr(gateway.calls, verb)(call_id, decision)
+
+    found = common.with_gateway(config, ask)
+    if type(found) is InvocationResponse:
+        raise CallFailed(found)
+    text = jsontext.encode(found if call_id else {"calls": found})
+    return jsontext.decode(text, len(text))
+
+
+def _print(found: dict[str, Any], as_json: bool, if_empty: str) -> None:
+    from ..core.jsontext import as_text, excerpt
+
+    if as_json:
+        common.print_json(found)
+    elif "calls" not in found:
+        error = found["error"] or {}
+        facts = [[key, as_text(found[key])] for key in ("call_id", "tool", "caller", "user") if found[key]]
+        facts += [[key, as_text(found[key])] for key in ("status", "side_effect", "arguments")]
+        facts.append([error["code"], error["message"]] if error else ["data", as_text(found["data"])])
+        common.print_table(facts + [[event["at"], event["what"]] for event in found["timeline"]])
+    elif found["calls"]:
+        rows = [
+            [
+                c["call_id"],
+                c["timeline"][0]["at"][:19],
+                c["status"],
+                c["tool"],
+                c["caller"],
+                excerpt(c["arguments"]),
+            ]
+            for c in found["calls"]
+        ]
+        common.print_table([["CALL", "AT (UTC)", "STATUS", "TOOL", "CALLER", "ARGUMENTS"], *rows])
+    else:
+        click.echo(if_empty)

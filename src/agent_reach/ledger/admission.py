@@ -1,0 +1,95 @@
+"""Decides whether a call may run, or is answered by an earlier one with its key or by a twin."""
+
+import asyncio
+from time import monotonic
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..core.response import InvocationResponse
+from . import answers
+from .ledger import Ledger
+from .row import RUNNING, Row
+
+
+class Answered(NamedTuple):
+    response: InvocationResponse
+    delivers: Row | None = None  # the row whose answer had not reached its caller until now
+
+
+async def admit(ledger: Ledger, draft: Row, deadline: float) -> Row | Answered:
+    """The row, now claimed; or the answer to give in place of running.
+
+    The insert is the only way in, and it is atomic. Everything else here explains a refused insert
+    or clears its cause, and then tries again.
+    """
+    while not await ledger.store.insert(draft):
+        await ledger.recover()
+        if draft.key and (earlier := await ledger.store.by_key(draft.key)):
+            answered = await _meet_key(ledger, draft, earlier, deadline)
+        else:
+            answered = await _meet_twins(ledger, draft, deadline)
+        if answered:
+            return answered
+        draft.created = ledger.clock()
+        ledger.steps.begin(draft)
+    return draft
+
+
+async def _meet_key(ledger: Ledger, draft: Row, earlier: Row, deadline: float) -> Answered | None:
+    if earlier.fingerprint != draft.fingerprint:
+        return Answered(answers.key_reused(earlier))
+    row = await _wait_out(ledger, earlier, RUNNING, deadline)
+    # Calls that waited for one attempt share its answer. Otherwise a key that sent nothing is free.
+    if row.state == "released" and not (earlier.state in RUNNING and row.owner):
+        await ledger.store.swap(ledger.steps.amend(row, key=None))
+        return None
+    if row.undelivered and row.state not in RUNNING:
+        return Answered(answers.replayed(row), await ledger.set_delivered(row, True))
+    return Answered(answers.replayed(row))
+
+
+async def _meet_twins(ledger: Ledger, draft: Row, deadline: float) -> Answered | None:
+    twins = await ledger.store.twins(draft.twin, ledger.clock()) if draft.looks_for_twin else []
+    for state in ("claimed", "held", "unknown"):
+        if twin := next((twin for twin in twins if twin.state == state), None):
+            if state == "held" and twin.revision != draft.revision:
+                await ledger.deny(twin, "the tool was changed while it waited")
+                return None
+            if state == "claimed" and (await _wait_out(ledger, twin, ("claimed",), deadline)).state != state:
+                return None
+            return Answered(answers.replayed(twin))
+    for twin in twins:
+        if twin.undelivered:
+            return await _hand_over(ledger, draft, twin, deadline)
+    return Answered(answers.possible_duplicate(twins[0])) if twins else None
+
+
+async def _hand_over(ledger: Ledger, draft: Row, twin: Row, deadline: float) -> Answered | None:
+    """A caller that lost an answer and asks the same again wants that answer, not a second effect."""
+    if twin.state == "sent":
+        finished = (await _wait_out(ledger, twin, RUNNING, deadline)).state not in RUNNING
+        return None if finished else Answered(answers.replayed(twin))
+    moved_on = await ledger.store.wrote_since(twin)
+    delivered = await ledger.set_delivered(twin, True)
+    if moved_on or not delivered:
+        return None
+    if draft.key:  # the client may re-send under its own key, and must then get the same again
+        answer = answers.current(twin)
+        alias = replace(draft, state="sent", looks_for_twin=False, on_repeat="free", backend="")
+        await ledger.store.insert(
+            ledger.steps.move(alias, twin.state, ledger.clock(), answer, f"as {twin.id}")
+        )
+    return Answered(answers.replayed(twin), delivered)
+
+
+async def _wait_out(ledger: Ledger, row: Row, states: tuple[str, ...], deadline: float) -> Row:
+    """Polls, since the row may be another process's."""
+    pause = 0.002
+    while row.state in states and monotonic() < deadline:
+        await asyncio.sleep(min(pause, deadline - monotonic()))
+        pause = min(2 * pause, 0.2)
+        if pause > 0.05:
+            await ledger.recover()
+        row = await ledger.store.get(row.id) or row
+    return row

@@ -1,0 +1,99 @@
+"""What a caller is told about a call that is in the ledger."""
+
+from datetime import UTC, datetime
+
+from ..core import verdicts
+from ..core.response import InvocationResponse, failure
+from .row import Row
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _how_to_check(call_id: str) -> str:
+    return f'To check later, call get_call with call_id "{call_id}".'
+
+
+def current(row: Row) -> InvocationResponse:
+    """The answer as it stands now."""
+    response = row.response() or failure(
+        "in_progress",
+        f"This call is still running. Do not report success yet. {_how_to_check(row.id)}",
+        status="pending",
+        side_effect="unknown",
+        retry_after_ms=1000,
+    )
+    response.tool, response.call_id = row.tool, response.call_id or row.id
+    return response
+
+
+def replayed(row: Row) -> InvocationResponse:
+    response = current(row)
+    response.replayed = True
+    return response
+
+
+def checkable(response: InvocationResponse, call_id: str) -> InvocationResponse:
+    """Adds to an unknown outcome how to learn the truth."""
+    if response.error:
+        response.error.message += f" Tell the user that the outcome is unknown. {_how_to_check(call_id)}"
+    return response
+
+
+def interrupted(row: Row) -> InvocationResponse:
+    """For a call whose gateway died, or overran its lease."""
+    if row.state == "claimed" or row.effect == "read":
+        message = "The gateway stopped before this call took effect. It is safe to make it again."
+        return verdicts.never_sent("gateway_unavailable", message)
+    doubt = verdicts.in_doubt("gateway_unavailable", "The gateway stopped while it waited for the backend.")
+    return checkable(verdicts.outcome_unknown(doubt, safe_to_repeat=row.effect == "idempotent"), row.id)
+
+
+def key_reused(row: Row) -> InvocationResponse:
+    message = (
+        "This key was used for a call with another tool or other arguments. Use a new key for a new call."
+    )
+    return failure("key_reused", f"{message} Nothing was sent.", details={"call_id": row.id})
+
+
+def possible_duplicate(twin: Row) -> InvocationResponse:
+    earlier = current(twin)
+    happened = {"sent": "is still running", "succeeded": "succeeded"}.get(twin.state, "failed partway")
+    response = failure(
+        "possible_duplicate",
+        f"Nothing was sent: the same call was made at {timestamp(twin.created)} and {happened}. If the user "
+        f'really wants it done a second time, call again with repeat_of "{twin.id}".',
+        details={"call_id": twin.id, "earlier_status": earlier.status},
+    )
+    response.call_id, response.payload = twin.id, earlier.payload  # shaping moves it into the details
+    return response
+
+
+def bad_repeat(call_id: str) -> InvocationResponse:
+    return failure(
+        "invalid_arguments",
+        "repeat_of must be the call_id of your earlier call with the same tool and arguments, and "
+        f"{call_id!r} is not. Nothing was sent. Leave repeat_of out unless an answer tells you to set it.",
+    )
+
+
+def awaiting_approval(call_id: str, reason: str, expires: float) -> InvocationResponse:
+    return failure(
+        "approval_pending",
+        f"Nothing has been done yet: {reason}. Once a person approves, the call runs by itself, so do not "
+        f"send it again. Tell the user that it awaits approval. {_how_to_check(call_id)}",
+        status="pending",
+        details={"reason": reason, "expires_at": timestamp(expires)},
+    )
+
+
+def denied(why: str) -> InvocationResponse:
+    return failure("denied", f"This call was not made: {why}. Tell the user, and do not retry unasked.")
+
+
+def store_unavailable(reason: Exception) -> InvocationResponse:
+    message = (
+        f"The gateway can't use its ledger ({reason}), so it sends no writes. An operator must mend that."
+    )
+    return failure("store_unavailable", message, retryable=True, retry_after_ms=1000)

@@ -1,0 +1,145 @@
+"""Changes rows by compare-and-set, and recovers those whose holder has gone."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from ..config.settings import LedgerSettings
+from ..core.response import InvocationResponse
+from . import answers
+from .row import NEVER, RUNNING, Row, State, Steps
+from .store import LedgerStore
+
+# Gives a row's next version, or None to leave it.
+Step = Callable[[Row], Row | None]
+
+_FIRST_LOOKUP_S = 1
+
+
+class Ledger:
+    def __init__(
+        self, store: LedgerStore, settings: LedgerSettings, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.store = store
+        self.settings = settings
+        self.clock = clock
+        self.steps = Steps(settings)
+
+    async def change(self, row: Row, step: Step) -> Row | None:
+        """Applies the step to the row as it now stands. None if the step no longer applies."""
+        latest: Row | None = row
+        while latest and (changed := step(latest)):
+            if await self.store.swap(changed):
+                return changed
+            latest = await self.store.get(row.id)
+        return None
+
+    async def mark_sent(self, claim: Row) -> Row | None:
+        """None if the claim was lost, and then nothing may be sent."""
+
+        def step(row: Row) -> Row | None:
+            if row.state != "claimed" or row.epoch != claim.epoch:
+                return None
+            return self.steps.move(row, "sent", self.clock(), None)
+
+        return await self.change(claim, step)
+
+    async def record(self, claim: Row, answer: InvocationResponse, why: str = "") -> Row | None:
+        """Stores what the holder of a claim has learned, even after its lease has lapsed."""
+        state = _state_for(answer)
+
+        def step(row: Row) -> Row | None:
+            if row.epoch != claim.epoch or row.state not in ("claimed", "sent", "unknown"):
+                return None
+            if row.state == "unknown":
+                return None if state == "unknown" else self._settle(row, answer, why or "a late answer")
+            now = self.clock()
+            if state == "held":
+                return self.steps.move(row, state, now, answer, due=claim.due)
+            if state == "unknown" and row.state == "sent":
+                return self.steps.move(row, state, now, answer, due=now + _FIRST_LOOKUP_S)
+            return self.steps.move(row, "released" if state == "unknown" else state, now, answer, why)
+
+        return await self.change(claim, step)
+
+    async def settle(self, row: Row, answer: InvocationResponse, why: str) -> Row | None:
+        """Ends an unknown outcome."""
+        return await self.change(
+            row, lambda row: self._settle(row, answer, why) if row.state == "unknown" else None
+        )
+
+    def _settle(self, row: Row, answer: InvocationResponse, why: str) -> Row:
+        # Its caller was told "unknown". Where twins may run, the next one gets this answer instead.
+        undelivered = row.undelivered or row.on_repeat == "allow"
+        return self.steps.move(row, _state_for(answer), self.clock(), answer, why, undelivered=undelivered)
+
+    async def set_delivered(self, row: Row, delivered: bool) -> Row | None:
+        def step(row: Row) -> Row | None:
+            return self.steps.amend(row, undelivered=not delivered) if row.undelivered == delivered else None
+
+        return await self.change(row, step)
+
+    async def approve(self, row: Row, why: str, lease_s: float) -> Row | None:
+        def step(row: Row) -> Row | None:
+            now = self.clock()
+            if row.state != "held" or row.due <= now:
+                return None
+            claim = {"epoch": row.epoch + 1, "owner": self.store.owner, "due": now + lease_s}
+            return self.steps.move(row, "claimed", now, None, why, approved=True, undelivered=False, **claim)
+
+        return await self.change(row, step)
+
+    async def deny(self, row: Row, why: str) -> Row | None:
+        def step(row: Row) -> Row | None:
+            if row.state != "held":
+                return None
+            return self.steps.move(row, "failed", self.clock(), answers.denied(why), why)
+
+        return await self.change(row, step)
+
+    async def recover(self) -> None:
+        """Ends what can't go on: the calls of processes that died, lapsed leases and stale approvals."""
+        for owner, rows in (await self.store.orphans()).items():
+            await asyncio.gather(*(self._orphan(row, owner) for row in rows))
+            await self.store.forget_owner(owner)
+        while rows := await self.store.overdue(("claimed", "sent", "held"), self.clock()):
+            await asyncio.gather(*(self.change(row, self._lapse_if_due) for row in rows))
+
+    async def _orphan(self, row: Row, owner: str) -> None:
+        if row.state in RUNNING:
+            await self.change(row, lambda row: self._lapse(row) if row.owner == owner else None)
+        else:  # one try: if the row has changed, another process has recovered it
+            await self.store.swap(self.steps.amend(row, undelivered=not row.approved, owner=""))
+
+    async def interrupt(self, claim: Row) -> Row | None:
+        """Gives up a claim whose holder can't say what happened."""
+        return await self.change(claim, lambda row: self._lapse(row) if row.epoch == claim.epoch else None)
+
+    def _lapse_if_due(self, row: Row) -> Row | None:
+        now = self.clock()
+        if row.due > now:
+            return None
+        if row.state == "held":
+            why = "nobody approved it in time"
+            return self.steps.move(row, "failed", now, answers.denied(why), why)
+        return self._lapse(row)
+
+    def _lapse(self, row: Row) -> Row | None:
+        if row.state not in RUNNING:
+            return None
+        now, why = self.clock(), "its gateway stopped"
+        if row.state == "claimed" and row.approved:  # never sent, and no caller is there to ask again
+            due = now + self.settings.approval_ms / 1000
+            answer = answers.awaiting_approval(row.id, "it must be approved again after a restart", due)
+            return self.steps.move(row, "held", now, answer, why, owner="", approved=False, due=due)
+        answer = answers.interrupted(row)
+        due = now if answer.status == "unknown" else NEVER
+        return self.steps.move(row, _state_for(answer), now, answer, why, owner="", due=due)
+
+
+def _state_for(answer: InvocationResponse) -> State:
+    if answer.ok:
+        return "succeeded"
+    if answer.status != "failed":
+        return "held" if answer.status == "pending" else "unknown"
+    return "released" if answer.never_sent else "failed"

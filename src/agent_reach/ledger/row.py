@@ -1,0 +1,119 @@
+"""One call in the ledger, and the steps that it may take."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..config.settings import LedgerSettings
+from ..core import jsontext
+from ..core.handler import Effect
+from ..core.response import InvocationResponse, decode_answer
+
+State = Literal["claimed", "held", "sent", "unknown", "succeeded", "failed", "released"]
+# What an identical call without a key meets; "free" is for calls that are harmless to repeat.
+OnRepeat = Literal["confirm", "allow", "free"]
+
+NEVER = 1e18
+RUNNING = ("claimed", "sent")
+
+# Nothing leads from `sent` or `unknown` back to a state that can send.
+_NEXT: dict[State, tuple[State, ...]] = {
+    "claimed": ("sent", "held", "released", "failed"),
+    "held": ("claimed", "failed"),
+    "sent": ("succeeded", "failed", "released", "unknown"),
+    "unknown": ("succeeded", "failed", "released"),
+}
+
+
+class Row(Struct, kw_only=True, gc=False):
+    """Rows are values: a step makes a new one. The fields from `state` on are those that change."""
+
+    id: str
+    caller: str
+    user: str | None
+    tool: str
+    backend: str
+    effect: Effect
+    declared: bool  # the operator declared the effect
+    on_repeat: OnRepeat
+    revision: str
+    fingerprint: bytes
+    twin: bytes  # the same for calls that count as repeats of each other
+    looks_for_twin: bool
+    arguments: bytes
+    created: float
+
+    state: State
+    version: int = 0  # what a compare-and-set compares
+    epoch: int = 0  # counts claims, so that a holder who lost one can't act on the next
+    owner: str = ""  # the process that holds the claim, or that finished the call
+    key: bytes | None = None
+    due: float = NEVER  # when a lease or an approval lapses, or the next lookup is made
+    undelivered: bool = False  # the caller never got the answer
+    approved: bool = False
+    side_effect: str = "none"
+    guards_until: float = 0  # until when a twin can't simply run
+    updated: float = 0
+    answer: bytes | None = None
+    events: bytes = b""  # JSON arrays of a time and a text, each followed by a comma
+
+    def response(self) -> InvocationResponse | None:
+        return decode_answer(self.answer) if self.answer else None
+
+    def given_arguments(self) -> Any:
+        return jsontext.decode(self.arguments, len(self.arguments))
+
+    def timeline(self) -> list[tuple[float, str]]:
+        return [(at, what) for at, what in jsontext.decode(b"[%s]" % self.events[:-1])]
+
+
+class Steps:
+    """Makes a row's next version, and keeps what follows from its state in step with it."""
+
+    def __init__(self, settings: LedgerSettings) -> None:
+        self._window_s = settings.twin_window_ms / 1000
+
+    def begin(self, row: Row) -> Row:
+        row.updated = row.created
+        row.events = jsontext.encode((row.created, row.state)) + b","
+        row.guards_until = self._guards_until(row)
+        return row
+
+    def move(
+        self,
+        row: Row,
+        state: State,
+        now: float,
+        answer: InvocationResponse | None,
+        why: str = "",
+        **changes: Any,
+    ) -> Row:
+        if state not in _NEXT.get(row.state, ()):
+            raise ValueError(f"A call can't go from {row.state} to {state}.")
+        moved = replace(row, **changes) if changes else row.__copy__()  # type: ignore[attr-defined]
+        moved.state, moved.updated = state, now
+        moved.version += 1
+        moved.answer = answer and jsontext.encode(answer)
+        moved.side_effect = answer.side_effect if answer else "none"
+        moved.events += jsontext.encode((now, f"{state}: {why}" if why else state)) + b","
+        moved.guards_until = self._guards_until(moved)
+        return moved
+
+    def amend(self, row: Row, **changes: Any) -> Row:
+        amended = replace(row, version=row.version + 1, **changes)
+        amended.guards_until = self._guards_until(amended)
+        return amended
+
+    def _guards_until(self, row: Row) -> float:
+        if row.state in ("claimed", "held"):
+            return NEVER
+        if row.on_repeat == "free":
+            return 0
+        if row.state == "unknown":
+            return NEVER if row.on_repeat == "confirm" else row.updated + self._window_s
+        if row.on_repeat == "allow" and not row.undelivered:
+            return 0
+        if row.state == "sent":
+            return NEVER
+        return 0 if row.side_effect == "none" else row.updated + self._window_s

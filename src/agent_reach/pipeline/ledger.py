@@ -1,0 +1,249 @@
+"""Enters a write in the ledger before it is sent, and its answer before that is given."""
+
+import asyncio
+import copy
+import logging
+from contextlib import suppress
+from time import monotonic
+
+from ..config.source import SpecError, under
+from ..core.handler import Handler
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse
+from ..ledger import answers
+from ..ledger.admission import Answered, admit
+from ..ledger.identity import canonical, digest
+from ..ledger.row import Row
+from ..mapping.projection import Fields
+from ..mapping.template import check_names
+from ..registry.tool import Tool
+from ..store.database import StoreUnavailable
+from .lookups import Reconciler
+from .stage import Services, Stage
+
+log = logging.getLogger("agent_reach")
+
+LEASE_GRACE_S = 10  # past the deadline, for the answer to be stored
+
+
+class Entry:
+    """A call's place in the ledger, shared by the stages that move it."""
+
+    __slots__ = ("needs_approval", "row")
+
+    def __init__(self, row: Row | None = None) -> None:
+        self.row = row
+        self.needs_approval = False
+
+
+def stage(tool: Tool, services: Services) -> Stage | None:
+    if not tool.ledgered:
+        if key := next(
+            (k for k in ("on_repeat", "identity_fields", "reconcile") if getattr(tool.spec, k)), None
+        ):
+            raise SpecError(
+                f"`{key}` is for writes, and this tool is a read. Remove it, or set `effect`.", key
+            )
+        return None
+    recorder = _Recorder(tool, services)
+    twins = {
+        "confirm": "a repeat without a key needs repeat_of",
+        "allow": "a repeat without a key runs, unless the last one's outcome is unknown",
+        "free": "a repeat without a key runs",
+    }
+    return Stage("ledger", f"once for each key; {twins[tool.on_repeat]}", recorder.wrap)
+
+
+def sent_stage(tool: Tool, services: Services) -> Stage | None:
+    """Where nothing lies between the claim and the send, the ledger stage stores both in one commit."""
+    if not (tool.spec.approval or tool.spec.precondition or tool.on_repeat == "confirm"):
+        return None
+
+    def wrap(inner: Handler) -> Handler:
+        async def mark_sent(request: InvocationRequest) -> InvocationResponse:
+            entry: Entry = request.entry
+            assert entry.row is not None
+            if entry.row.state == "claimed":
+                try:
+                    sent = await services.ledger.mark_sent(entry.row)
+                except StoreUnavailable as error:
+                    return answers.store_unavailable(error)
+                if sent is None:
+                    return answers.interrupted(entry.row)
+                entry.row = sent
+            return await inner(request)
+
+        return mark_sent
+
+    return Stage("mark_sent", "stored before the first byte leaves", wrap)
+
+
+class _Recorder:
+    def __init__(self, tool: Tool, services: Services) -> None:
+        self._tool = tool
+        self._services = services
+        self._ledger = services.ledger
+        self._keeper = services.keeper
+        self._gated = bool(tool.spec.approval or tool.spec.precondition)
+        self._reconciler = Reconciler(tool, services) if tool.spec.reconcile else None
+        self._identity = None
+        if fields := tool.spec.identity_fields:
+            with under("identity_fields"):
+                check_names({name.partition(".")[0] for name in fields}, tool.argument_names)
+                self._identity = Fields(fields)
+
+    def wrap(self, inner: Handler) -> Handler:
+        async def run(
+            request: InvocationRequest, draft: Row, answer: asyncio.Future[InvocationResponse]
+        ) -> None:
+            try:
+                response = await self._run(request, draft, inner)
+            except StoreUnavailable as error:
+                response = answers.store_unavailable(error)
+            except BaseException as error:
+                if not answer.done():
+                    answer.set_exception(error if isinstance(error, Exception) else RuntimeError("shut down"))
+                raise
+            if not answer.done():
+                answer.set_result(response)
+
+        async def ledger(request: InvocationRequest) -> InvocationResponse:
+            request.entry = request.entry or Entry()
+            draft = request.entry.row or self._draft(request)
+            # In a task of its own, so that a caller who goes away can't cut a write short.
+            answer: asyncio.Future[InvocationResponse] = self._keeper.loop.create_future()
+            task = self._keeper.finish(run(request, draft, answer))
+            try:
+                return await answer
+            except asyncio.CancelledError:
+                if not draft.approved:
+                    self._keeper.hang_ups[draft.twin] = self._keeper.finish(
+                        self._hang_up(request.entry, task, draft)
+                    )
+                raise
+
+        return ledger
+
+    def _draft(self, request: InvocationRequest) -> Row:
+        tool, caller, user = self._tool, request.caller.name, request.user
+        arguments, labels, now = canonical(request.arguments), (caller, user, tool.name), self._ledger.clock()
+        twin = fingerprint = digest(labels, arguments)
+        if self._identity and (identity := self._identity(request.arguments)):
+            twin = digest(labels, canonical(identity))
+        key: bytes | None
+        if request.repeat_of:
+            key = digest((caller, user, "repeat", request.repeat_of))
+        else:
+            key = digest((caller, user, "key", request.idempotency_key)) if request.idempotency_key else None
+        return Row(
+            id=request.call_id,
+            caller=caller,
+            user=user,
+            tool=tool.name,
+            backend=tool.adapter.name,
+            effect=tool.effect,
+            declared=not tool.effect_assumed,
+            on_repeat=tool.on_repeat,
+            revision=tool.revision,
+            fingerprint=fingerprint,
+            twin=twin,
+            looks_for_twin=not request.repeat_of and (key is None or request.key_generated),
+            arguments=arguments,
+            created=now,
+            state="claimed" if self._gated else "sent",
+            owner=self._ledger.store.owner,
+            key=key,
+            due=now + request.deadline - monotonic() + LEASE_GRACE_S,
+        )
+
+    async def _run(self, request: InvocationRequest, draft: Row, inner: Handler) -> InvocationResponse:
+        entry: Entry = request.entry
+        if entry.row is None:
+            if hang_up := self._keeper.hang_ups.get(draft.twin):
+                await asyncio.wait([hang_up])
+            if request.repeat_of and (refusal := await self._check_repeat(request.repeat_of, draft, entry)):
+                return refusal
+            admitted = await admit(self._ledger, self._ledger.steps.begin(draft), request.deadline)
+            if isinstance(admitted, Answered):
+                entry.row = admitted.delivers
+                return admitted.response
+            entry.row = admitted
+        request.call_id, request.late_attempts = entry.row.id, []
+        try:
+            response = await inner(request)
+        except Exception:
+            with suppress(StoreUnavailable):
+                await self._ledger.interrupt(entry.row)
+            raise
+        return await self._record(request, entry.row, response)
+
+    async def _check_repeat(self, call_id: str, draft: Row, entry: Entry) -> InvocationResponse | None:
+        await self._ledger.recover()
+        earlier = await self._ledger.store.get(call_id)
+        if earlier is None or earlier.twin != draft.twin:  # a twin has the same caller and user
+            return answers.bad_repeat(call_id)
+        if earlier.state == "held":
+            return answers.replayed(earlier)
+        if draft.on_repeat == "confirm":
+            twins = await self._ledger.store.twins(draft.twin, self._ledger.clock())
+            if any(twin.state == "unknown" for twin in twins):
+                entry.needs_approval, draft.state = True, "claimed"
+        return None
+
+    async def _record(
+        self, request: InvocationRequest, row: Row, response: InvocationResponse
+    ) -> InvocationResponse:
+        if response.status == "unknown":
+            found = self._reconciler and await self._reconciler.look_up(
+                row, request.caller, request.timeout_ms
+            )
+            response = found or answers.checkable(response, row.id)
+        response.call_id = row.id
+        try:
+            stored = await self._ledger.record(row, response)
+        except StoreUnavailable as error:
+            if response.status == "pending":
+                return answers.store_unavailable(error)
+            self._keeper.watch(self._keep_recording(row, copy.deepcopy(response)))
+            response.warnings.append(f"This answer is true, but the ledger could not store it yet ({error}).")
+            return response
+        self._keeper.answered()
+        if stored and stored.state == "held":
+            self._keeper.finish(self._services.announcer.held(stored))
+        elif stored and stored.state == "unknown":
+            for attempt in request.late_attempts or ():
+                self._keeper.watch(self._listen(stored, attempt))
+        return response
+
+    async def _keep_recording(self, row: Row, response: InvocationResponse) -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            with suppress(StoreUnavailable):
+                await self._ledger.record(row, response)
+                return
+
+    async def _listen(self, row: Row, attempt: "asyncio.Task[InvocationResponse]") -> None:
+        verdict = await attempt
+        # A refusal settles a write's only attempt. Other effects may have had several in doubt.
+        if verdict.ok or (verdict.status == "failed" and self._tool.effect == "write"):
+            verdict.call_id = row.id
+            try:
+                if not await self._ledger.record(row, verdict) and verdict.ok:
+                    log.warning(
+                        "Call %s succeeded late, after it had been settled otherwise or already", row.id
+                    )
+            except StoreUnavailable:
+                await self._keep_recording(row, verdict)
+
+    async def _hang_up(self, entry: Entry, task: "asyncio.Task[None]", draft: Row) -> None:
+        """Notes that the answer has nowhere to go, so that the caller's next try is given it."""
+        try:
+            while entry.row is None and not task.done():
+                await asyncio.wait([task], timeout=0.005)
+            if entry.row and (row := await self._ledger.store.get(entry.row.id)):
+                await self._ledger.set_delivered(row, False)
+        except StoreUnavailable as error:
+            log.error("Could not note that the caller of %s has gone: %s", draft.id, error)
+        finally:
+            if self._keeper.hang_ups.get(draft.twin) is asyncio.current_task():
+                del self._keeper.hang_ups[draft.twin]

@@ -1,0 +1,86 @@
+"""A read that a write declares: to check state before it, or to find its effect after it."""
+
+from collections import ChainMap
+from typing import Any
+
+from ..config.source import under
+from ..config.tool import Lookup
+from ..core import verdicts
+from ..core.caller import Caller
+from ..core.nearest import did_you_mean
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse, failure
+from ..ledger.row import Row
+from ..mapping.condition import Condition, Undecidable
+from ..mapping.template import Template, check_names
+from ..registry.registry import Registry
+from ..registry.tool import Tool
+from .stage import Services
+
+
+class DeclaredRead:
+    def __init__(self, lookup: Lookup, services: Services) -> None:
+        self._tool = lookup.tool
+        self._services = services
+        with under("arguments"):
+            self._arguments = Template(lookup.arguments)
+            check_names(
+                self._arguments.names, frozenset({"input", "call_id"}), "Start the path with $.input."
+            )
+        with under("condition"):
+            self.condition = Condition(lookup.condition)
+
+    async def read(self, call_id: str, given: Any, **request: Any) -> InvocationResponse:
+        """The read passes its own whole path, as the caller of the write."""
+        if problem := _not_a_read(self._tool, self._services.registry()):
+            return failure("no_route", problem)
+        arguments = self._arguments.fill({"input": given, "call_id": call_id})
+        return await self._services.invoke(
+            InvocationRequest(tool=self._tool, arguments=arguments, fresh=True, **request)
+        )
+
+    def holds(self, state: Any, call_id: str, given: Any) -> bool:
+        named = {"input": given, "call_id": call_id}
+        try:
+            return self.condition.holds(
+                ChainMap(named, state if isinstance(state, dict) else {}, {"result": state})
+            )
+        except Undecidable:
+            return False
+
+
+class Reconciler:
+    def __init__(self, tool: Tool, services: Services) -> None:
+        assert tool.spec.reconcile is not None
+        self._name = tool.spec.reconcile.tool
+        with under("reconcile"):
+            self._read = DeclaredRead(tool.spec.reconcile, services)
+
+    async def look_up(
+        self, row: Row, caller: Caller, timeout_ms: int | None = None
+    ) -> InvocationResponse | None:
+        """A success if the effect is found. Not finding it proves nothing: the write may yet land."""
+        given = row.given_arguments()
+        answer = await self._read.read(row.id, given, caller=caller, user=row.user, timeout_ms=timeout_ms)
+        if answer.status != "succeeded" or not self._read.holds(answer.payload, row.id, given):
+            return None
+        found = verdicts.applied(answer.payload)
+        found.warnings.append(
+            f"The backend's reply was lost, but {answer.tool} found the effect. This is its data."
+        )
+        return found
+
+
+def check_lookups(tool: Tool, registry: Registry, *, strict: bool) -> None:
+    """Once all tools are known. Unless `strict`, a backend that is down may yet bring the tool."""
+    for key in ("precondition", "reconcile"):
+        if (lookup := getattr(tool.spec, key)) and (problem := _not_a_read(lookup.tool, registry)):
+            source = tool.source.at(key, "tool")
+            (source.fault if strict else source.warn)(problem)
+
+
+def _not_a_read(name: str, registry: Registry) -> str | None:
+    tool = registry.find(name)
+    if tool is None:
+        return f"There is no tool {name!r} to look up with.{did_you_mean(name, (t.name for t in registry.tools))}"
+    return f"{name} can't be a lookup: that must be a read that needs no approval." if tool.ledgered else None

@@ -1,0 +1,1 @@
+"""The embedded database, and knowing which processes are using it."""
