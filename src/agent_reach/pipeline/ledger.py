@@ -208,6 +208,8 @@ class _Recorder:
             response.warnings.append(f"This answer is true, but the ledger could not store it yet ({error}).")
             return response
         self._keeper.answered()
+        if response.status == "pending" and not stored:  # the claim was lost, so nothing is held
+            return answers.interrupted(row)
         if stored and stored.state == "held":
             self._keeper.finish(self._services.announcer.held(stored))
         elif stored and stored.state == "unknown":

@@ -82,5 +82,6 @@ def check_lookups(tool: Tool, registry: Registry, *, strict: bool) -> None:
 def _not_a_read(name: str, registry: Registry) -> str | None:
     tool = registry.find(name)
     if tool is None:
-        return f"There is no tool {name!r} to look up with.{did_you_mean(name, (t.name for t in registry.tools))}"
+        hint = did_you_mean(name, (other.name for other in registry.tools))
+        return f"There is no tool {name!r} to look up with.{hint}"
     return f"{name} can't be a lookup: that must be a read that needs no approval." if tool.ledgered else None

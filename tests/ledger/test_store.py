@@ -1,0 +1,97 @@
+"""The contract of a ledger store."""
+
+import asyncio
+import sqlite3
+
+import pytest
+from msgspec.structs import replace
+
+from agent_reach.ledger.row import NEVER
+from agent_reach.store.database import Database
+
+from support.rows import STORES, draft
+
+
+@pytest.fixture(params=STORES)
+async def stores(request, tmp_path):
+    pair = [STORES[request.param](tmp_path) for _ in range(2)]
+    yield pair
+    for store in pair:
+        await store.close(idle=True)
+
+
+async def test_a_row_comes_back_whole_in_another_process(stores):
+    one, other = stores
+    row = draft(one, 1, user="张", key=b"\x00k", answer=b'{"a":1}', events=b"[1,2],", undelivered=True)
+    assert not one.exists() and await one.insert(row) and other.exists()
+    assert await other.get(row.id) == await other.by_key(b"\x00k") == row
+    assert await other.get("nothing") is await other.by_key(b"nothing") is None
+
+
+@pytest.mark.parametrize("rivalry", [{"key": b"k"}, {"looks_for_twin": True, "guards_until": NEVER}])
+async def test_one_of_many_rivals_is_inserted_and_bystanders_all_are(stores, rivalry):
+    rows = [draft(stores[n % 2], n, **rivalry if n % 3 else {"twin": b"other"}) for n in range(300)]
+    inserted = await asyncio.gather(*(stores[n % 2].insert(row) for n, row in enumerate(rows)))
+    assert all(inserted[::3]) and sum(inserted) == 101
+    assert {row.id for row in await stores[0].newest((), None, None, 1000)} == {
+        row.id for row, done in zip(rows, inserted, strict=True) if done
+    }
+
+
+async def test_one_of_many_swaps_of_a_version_wins(stores):
+    await stores[0].insert(row := draft(stores[0], 1))
+    rivals = [replace(row, version=1, epoch=n) for n in range(100)]
+    won = await asyncio.gather(*(stores[n % 2].swap(rival) for n, rival in enumerate(rivals)))
+    assert sum(won) == 1 and await stores[1].get(row.id) == rivals[won.index(True)]
+    assert not await stores[0].swap(replace(row, version=5))
+
+
+async def test_a_twin_guards_only_until_its_time(stores):
+    store = stores[0]
+    await store.insert(twin := draft(store, 1, guards_until=1500))
+    assert (await store.twins(b"same", 1499), await store.twins(b"same", 1500)) == ([twin], [])
+    assert [await store.insert(draft(store, 2, now, looks_for_twin=True)) for now in (1499, 1500)] == [
+        False,
+        True,
+    ]
+
+
+async def test_a_dead_owners_rows_are_found_and_stop_guarded_inserts_until_recovered(stores):
+    doomed, survivor = stores
+    running = draft(doomed, 1)
+    replied, unreplied = (draft(doomed, int(at), state="succeeded", updated=at) for at in (1001, 1003))
+    await asyncio.gather(*map(doomed.insert, (running, replied, unreplied)))
+    await doomed.mark_replied(1002)
+    assert await survivor.orphans() == {}
+    await doomed.close(idle=False)
+    assert await survivor.orphans() == {doomed.owner: [running, unreplied]}
+    guarded = draft(survivor, 2, looks_for_twin=True)
+    assert not await survivor.insert(guarded)
+    await survivor.forget_owner(doomed.owner)
+    assert await survivor.insert(guarded)
+
+
+async def test_expiry_keeps_what_is_recent_unfinished_or_a_declared_unknown(stores):
+    store = stores[0]
+    kept = [{"state": "held"}, {"state": "sent"}, {"state": "unknown"}, {"state": "failed", "updated": 3000}]
+    gone = [{"state": "succeeded"}] * 700 + [{"state": "released"}, {"state": "unknown", "declared": False}]
+    rows = [draft(store, n, **fields) for n, fields in enumerate(kept + gone)]
+    await asyncio.gather(*map(store.insert, rows))
+    while await store.expire(2000):
+        pass
+    assert await store.newest((), None, None, 1000) == rows[3::-1]
+    assert await store.newest(("held", "unknown"), "pay", rows[2].id, 10) == rows[:1]
+    assert await store.overdue(("sent", "held"), 1099) == []
+    assert {row.state for row in await store.overdue(("sent", "held"), 1100)} == {"sent", "held"}
+
+
+async def test_migrations_run_once_in_order_when_processes_start_together(tmp_path):
+    first = ["CREATE TABLE t (a)", "INSERT INTO t VALUES (1)"]
+    for migrations in ([first], [first, ["UPDATE t SET a = a + 1"]]):
+        databases = [Database(tmp_path / "t.db", migrations) for _ in range(6)]
+        found = await asyncio.gather(
+            *(d.read(lambda c: c.execute("SELECT a FROM t").fetchall()) for d in databases)
+        )
+        assert found == [[(len(migrations),)]] * 6
+        await asyncio.gather(*(database.close() for database in databases))
+    assert sqlite3.connect(tmp_path / "t.db").execute("PRAGMA journal_mode").fetchone() == ("wal",)

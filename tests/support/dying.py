@@ -1,0 +1,29 @@
+"""`agent-reach`, killed by SIGKILL just before or just after the ledger stores a given state.
+
+Usage: dying.py before|after STATE ARGUMENT...
+"""
+
+import os
+import signal
+import sys
+
+from agent_reach.cli import main
+from agent_reach.ledger.sqlite import SqliteLedger
+
+moment, state = sys.argv[1:3]
+
+
+def dying(store):
+    async def write(self, row):
+        if (moment, state) == ("before", row.state):
+            os.kill(os.getpid(), signal.SIGKILL)
+        stored = await store(self, row)
+        if (moment, state) == ("after", row.state):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return stored
+
+    return write
+
+
+SqliteLedger.insert, SqliteLedger.swap = dying(SqliteLedger.insert), dying(SqliteLedger.swap)
+main(sys.argv[3:])
