@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from time import monotonic
 from types import TracebackType
@@ -21,6 +21,8 @@ from .core.calls import build_request, not_json, stamped, too_large
 from .core.nearest import did_you_mean
 from .core.request import CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
+from .exports.running import Runner
+from .exports.turn import ToolResults, Turn
 from .ledger.announce import Announcer
 from .ledger.keeper import Keeper
 from .ledger.ledger import Ledger
@@ -28,7 +30,7 @@ from .ledger.sqlite import SqliteLedger
 from .pipeline import compose
 from .pipeline.lookups import check_lookups
 from .pipeline.stage import Services
-from .registry.listing import describe
+from .registry.listing import each, listing
 from .registry.registry import Registry
 from .registry.tool import Tool, compile_schema
 from .results.store import ResultStore
@@ -157,12 +159,28 @@ class Gateway:
         """An earlier write's answer as it stands now."""
         return await self.calls.own(call_id, self.caller, user)
 
-    async def tools(self) -> list[dict[str, Any]]:
-        """The tools that this gateway's caller may use."""
-        return self.list_tools(self.caller)
+    async def tools(self, format: str | None = None, *, only: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """The tools that this gateway's caller may use: plain, or as a provider's `tools` parameter."""
+        return await each(await self.list_tools(self.caller, format, only), jsontext.copied)
 
-    def list_tools(self, caller: Caller) -> list[dict[str, Any]]:
-        return [describe(tool) for tool in self.registry.visible_to(caller)]
+    async def list_tools(
+        self, caller: Caller, format: str | None, only: Sequence[str]
+    ) -> list[dict[str, Any]]:
+        return await listing(self.registry.visible_to(caller), format, only)
+
+    async def run_tool_calls(
+        self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]
+    ) -> ToolResults:
+        """Runs the calls in a model's reply, and gives the messages that answer them."""
+        turn = Turn(reply, format)
+        return turn.results(await self.run_turn(turn, self.caller, dict(options)))
+
+    async def run_turn(self, turn: Turn, caller: Caller, options: dict[str, Any]) -> list[InvocationResponse]:
+        def only_reads(name: str) -> bool:
+            tool = self.registry.find(name)
+            return tool is None or tool.effect == "read"
+
+        return await Runner(self.invoke, only_reads, self.limits, caller, options).run(turn.calls)
 
     async def invoke(self, request: InvocationRequest) -> InvocationResponse:
         """The entrance to the call path, for an interface that has set `request.caller`."""
@@ -183,7 +201,7 @@ class Gateway:
 
     async def _not_found(self, request: InvocationRequest) -> InvocationResponse:
         nearest = await asyncio.to_thread(self.registry.suggest, request.tool, request.caller)
-        names = [tool.wire_name if request.for_model else tool.name for tool in nearest]
+        names = [tool.name_for(request) for tool in nearest]
         advice = f"Did you mean {' or '.join(names)}?" if names else "List the tools, and use an exact name."
         message = f"No tool is named {jsontext.excerpt(request.tool, 100)}, so nothing was called. {advice}"
         return failure("tool_not_found", message, details={"suggestions": names})

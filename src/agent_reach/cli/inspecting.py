@@ -62,17 +62,31 @@ def _count(number: int, noun: str) -> str:
 
 
 @click.command()
+@click.option("--format", help="Print JSON for openai, openai-responses, anthropic or gemini.")
+@click.option(
+    "--only", multiple=True, metavar="PATTERN", help="Keep these tools, such as 'shop.*'. Repeatable."
+)
 @common.caller_option
 @common.url_option
 @common.config_option
 @common.json_option
-def tools(caller: str | None, url: str | None, config: str | None, as_json: bool) -> None:
+def tools(
+    format: str | None,
+    only: tuple[str, ...],
+    caller: str | None,
+    url: str | None,
+    config: str | None,
+    as_json: bool,
+) -> None:
     """List the tools that a caller may use."""
     from .running import find_client
 
     client = find_client(config, url, embedded=bool(caller))
-    listed = client.tools() if client else common.with_gateway(config, lambda g: g.tools(), caller=caller)
-    if as_json:
+    if client:
+        listed = client.tools(format, only=only)
+    else:
+        listed = common.with_gateway(config, lambda gateway: gateway.tools(format, only=only), caller=caller)
+    if as_json or format:
         common.print_json({"tools": listed})
     else:
         rows = [

@@ -2,10 +2,12 @@
 
 import asyncio
 import sys
+from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
+from ..exports.turn import ToolResults
 from ..net.client import HttpClient
 from ..net.message import HttpReply, TransportFailure
 from .protocol import DEFAULT_URL, Conversation, Protocol, Send, T
@@ -31,9 +33,15 @@ class AsyncClient:
         """An earlier write's answer as it stands now."""
         return await self._run(self._protocol.get_call(call_id, user))
 
-    async def tools(self) -> list[dict[str, Any]]:
-        """The tools that this caller may use."""
-        return await self._run(self._protocol.tools())
+    async def tools(self, format: str | None = None, *, only: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """The tools that this caller may use: plain, or as a provider's `tools` parameter."""
+        return await self._run(self._protocol.tools(format, only))
+
+    async def run_tool_calls(
+        self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]
+    ) -> ToolResults:
+        """Runs the calls in a model's reply, and gives the messages that answer them."""
+        return await self._run(self._protocol.run_tool_calls(reply, format, options))
 
     async def _run(self, conversation: Conversation[T]) -> T:
         try:

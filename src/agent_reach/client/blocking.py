@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, Self, Unpack
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
+from ..exports.turn import ToolResults
 from ..net.client import FRESH_S, default_tls
 from ..net.message import HttpReply, TransportFailure
 from .protocol import DEFAULT_URL, Conversation, Protocol, Send, T
@@ -39,9 +41,15 @@ class Client:
         """The JSON at any other route, by GET or by a POST of `body`. Raises `CallFailed` on a refusal."""
         return self._run(self._protocol.fetch(path, body))
 
-    def tools(self) -> list[dict[str, Any]]:
-        """The tools that this caller may use."""
-        return self._run(self._protocol.tools())
+    def tools(self, format: str | None = None, *, only: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """The tools that this caller may use: plain, or as a provider's `tools` parameter."""
+        return self._run(self._protocol.tools(format, only))
+
+    def run_tool_calls(
+        self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]
+    ) -> ToolResults:
+        """Runs the calls in a model's reply, and gives the messages that answer them."""
+        return self._run(self._protocol.run_tool_calls(reply, format, options))
 
     def _run(self, conversation: Conversation[T]) -> T:
         try:

@@ -1,11 +1,11 @@
 """What the clients say to a gateway and make of its replies, written once and free of I/O."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
@@ -15,6 +15,7 @@ from ..core.ids import new_call_id
 from ..core.request import CallKeywords
 from ..core.response import CallFailed, CallRecord, InvocationResponse, decode_answer, failure
 from ..core.state import CALLER_KEY_FILE, read_key
+from ..exports.turn import ToolResults, Turn, TurnReply
 from ..net.message import HttpReply, HttpRequest, TransportFailure, is_loopback
 
 DEFAULT_URL = "http://localhost:8080"
@@ -22,6 +23,7 @@ DEFAULT_URL = "http://localhost:8080"
 _PAUSES_S = (0, 0.1, 0.4)
 
 _decode_record = msgspec.json.Decoder(CallRecord, float_hook=jsontext.exact_number).decode
+_decode_turn = msgspec.json.Decoder(TurnReply, float_hook=jsontext.exact_number).decode
 
 
 class Send(NamedTuple):
@@ -48,33 +50,59 @@ class Protocol:
             self.headers["authorization"] = f"Bearer {key.strip()}"
 
     def call(self, tool: str, arguments: Any, options: CallKeywords) -> Conversation[InvocationResponse]:
-        given = {name: value for name, value in options.items() if value is not None}
-        if "idempotency_key" not in given:
-            given |= {"idempotency_key": new_call_id(), "key_generated": True}
+        given = _with_a_key(options)
         try:
             body = jsontext.encode_strictly({"arguments": {} if arguments is None else arguments, **given})
         except jsontext.InvalidJson as error:
             response = not_json("The arguments value", error)
         else:
-            response = yield from self._deliver(
-                HttpRequest("POST", f"/v1/tools/{quote(tool, safe='')}/invoke", body=body)
+            request = HttpRequest("POST", f"/v1/tools/{quote(tool, safe='')}/invoke", body=body)
+            [response] = yield from self._deliver(
+                request, lambda outcome: [self._answer(outcome, in_doubt=True)]
             )
         response.tool = response.tool or tool
         return response
 
-    def _deliver(self, request: HttpRequest) -> Conversation[InvocationResponse]:
-        """Re-sends a call whose answer didn't arrive. Its key makes the gateway run it once."""
-        doubt = None
+    def run_tool_calls(
+        self, reply: Any, format: str | None, options: CallKeywords
+    ) -> Conversation[ToolResults]:
+        turn = Turn(reply, format)
+        if not turn.calls:
+            return turn.results([])
+
+        def read(outcome: HttpReply | TransportFailure) -> list[InvocationResponse]:
+            if isinstance(outcome, HttpReply) and outcome.status == 200:
+                with suppress(msgspec.DecodeError):
+                    return _decode_turn(outcome.body).answers
+            refusal = self._answer(outcome, in_doubt=True)
+            if refusal.error and refusal.error.code == "invalid_request":
+                raise CallFailed(refusal)
+            return [msgspec.structs.replace(refusal, tool=call.name) for call in turn.calls]
+
+        # The messages are written here, where an answer may yet turn out to be in doubt.
+        fields = {"calls": [call.as_json() for call in turn.calls], "messages": False, **_with_a_key(options)}
+        request = HttpRequest("POST", "/v1/tool-calls", body=jsontext.encode(fields))
+        return turn.results((yield from self._deliver(request, read)))
+
+    def _deliver(
+        self, request: HttpRequest, read: Callable[[HttpReply | TransportFailure], list[InvocationResponse]]
+    ) -> Conversation[list[InvocationResponse]]:
+        """Re-sends calls whose answers didn't arrive. Their key makes the gateway run each once."""
+        doubts = None
         for pause in _PAUSES_S:
             outcome = yield Send(request, pause)
-            response = self._answer(outcome, in_doubt=True)
-            if response.call_id:  # it came from the gateway
-                return doubt if doubt and not _saw_the_ledger(response) else response
-            if response.status == "unknown":
-                doubt = response
+            answers = read(outcome)
+            if answers[0].call_id:  # they came from the gateway
+                if doubts is None:
+                    return answers
+                return [
+                    new if _saw_the_ledger(new) else old for new, old in zip(answers, doubts, strict=True)
+                ]
+            if answers[0].status == "unknown":
+                doubts = answers
             if outcome.timed_out if isinstance(outcome, TransportFailure) else outcome.status < 500:
                 break
-        return doubt or response
+        return doubts or answers
 
     def get_call(self, call_id: str, user: str | None) -> Conversation[InvocationResponse]:
         query = [f"user={quote(user, safe='')}"] if user else []
@@ -84,8 +112,9 @@ class Protocol:
                 return _decode_record(outcome.body)
         return self._answer(outcome, in_doubt=False)
 
-    def tools(self) -> Conversation[list[dict[str, Any]]]:
-        listing = yield from self.fetch("/v1/tools")
+    def tools(self, format: str | None, only: Sequence[str]) -> Conversation[list[dict[str, Any]]]:
+        query = urlencode({"format": format or (), "only": only}, doseq=True)
+        listing = yield from self.fetch(f"/v1/tools?{query}" if query else "/v1/tools")
         return list(listing["tools"])
 
     def fetch(self, path: str, body: Any = None) -> Conversation[Any]:
@@ -117,6 +146,13 @@ class Protocol:
             advice = " The call may or may not have taken effect. Do not report success or failure."
             return failure("outcome_unknown", message + advice, status="unknown", side_effect="unknown")
         return failure("gateway_unavailable", f"{message} Check the URL, and that it runs.", retryable=True)
+
+
+def _with_a_key(options: CallKeywords) -> dict[str, Any]:
+    given = {name: value for name, value in options.items() if value is not None}
+    if "idempotency_key" not in given:
+        given |= {"idempotency_key": new_call_id(), "key_generated": True}
+    return given
 
 
 def _saw_the_ledger(response: InvocationResponse) -> bool:

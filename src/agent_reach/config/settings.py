@@ -27,6 +27,7 @@ class Limits(Section, kw_only=True):
     reply_bytes: Positive = 64 * 2**20
     nesting: Annotated[int, Meta(ge=8, le=200)] = 100
     name_length: Annotated[int, Meta(ge=24, le=64)] = 64
+    schema_bytes: Annotated[int, Meta(ge=1024, le=2**30)] = 16 * 1024
 
 
 class ResultSettings(Section, kw_only=True):

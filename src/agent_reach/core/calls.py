@@ -8,7 +8,7 @@ from . import jsontext
 from .ids import new_call_id, new_trace_id
 from .nearest import did_you_mean
 from .request import CallOptions, InvocationRequest
-from .response import InvocationResponse, failure
+from .response import CallFailed, InvocationResponse, failure
 
 OPTIONS = frozenset(CallOptions.__struct_fields__)
 
@@ -35,6 +35,11 @@ def stamped(response: InvocationResponse, tool: str = "") -> InvocationResponse:
     response.tool = tool[:255]
     response.call_id, response.trace_id = new_call_id(), new_trace_id()
     return response
+
+
+def bad_request(message: str) -> CallFailed:
+    """To raise where there is no one call to answer."""
+    return CallFailed(stamped(failure("invalid_request", message)))
 
 
 def not_json(what: str, error: jsontext.InvalidJson) -> InvocationResponse:

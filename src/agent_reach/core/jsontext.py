@@ -84,6 +84,11 @@ def encode_strictly(value: Any) -> bytes:
     return text
 
 
+def copied(value: Any) -> Any:
+    """The value as a client would read it, sharing nothing with the original."""
+    return _decode(encode(value))
+
+
 def as_text(value: Any) -> str:
     """A string as it is, anything else as JSON."""
     return value if isinstance(value, str) else encode(value).decode()

@@ -1,7 +1,7 @@
 """Places inside a JSON value."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 Step = str | int
 Path = tuple[Step, ...]
@@ -16,3 +16,7 @@ def spell(path: Iterable[Step], root: str = "") -> str:
         else:
             text += f"[{json.dumps(step, ensure_ascii=False)}]" if text or isinstance(step, int) else step
     return text
+
+
+def renamed(path: Path, names: Mapping[str, str]) -> Path:
+    return tuple(names.get(step, step) if isinstance(step, str) else step for step in path)

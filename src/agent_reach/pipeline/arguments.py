@@ -9,6 +9,7 @@ from ..core.jsontext import as_text, encode
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..registry.tool import Tool
+from ..schema.renaming import GivenTwice
 from ..schema.repair import Repair
 from ..schema.validation import Problem, Schema
 from .stage import LARGE_BYTES, Services, Stage
@@ -22,28 +23,46 @@ def stage(tool: Tool, services: Services) -> Stage:
     # Dropping a write's unknown field could turn a dry run into the real thing.
     drop_undeclared = tool.effect == "read"
 
-    takes_repeat_of = tool.takes_repeat_of
+    takes_repeat_of, renaming = tool.takes_repeat_of, tool.renaming
+    renames = bool(renaming.shown)
 
-    def mend(request: InvocationRequest, large: bool) -> tuple[list[str], list[Problem]]:
-        given = request.arguments
-        repair = Repair(drop_undeclared=drop_undeclared, max_nesting=services.limits.nesting)
-        request.arguments = repair.mend({} if given in (None, "") else given, schema.outline)
+    def settle(request: InvocationRequest, large: bool) -> tuple[list[str], InvocationResponse | None]:
+        """Restores the original names, and repairs. Gives the notes, and the refusal if there is one."""
+        try:
+            given = renaming.restore(request.arguments, schema.outline)
+            if renames and accepts(given) and declares_all_of(given):
+                request.arguments = given
+                return [], None
+            as_shown = renames and (request.for_model or given != request.arguments)
+            repair = Repair(
+                drop_undeclared=drop_undeclared,
+                max_nesting=services.limits.nesting,
+                renaming=renaming,
+                as_shown=as_shown,
+            )
+            request.arguments = repair.mend({} if given in (None, "") else given, schema.outline)
+        except GivenTwice as error:
+            return [], _invalid(tool, request, str(error), [])
         if takes_repeat_of:
             _lift_repeat_of(request)
-        return repair.notes, _problems(schema, request.arguments, large)
+        problems = _problems(schema, request.arguments, large)
+        if as_shown:
+            problems = [schema.renamed(problem, renaming.shown) for problem in problems]
+        sentences = " ".join(problem.sentence("The arguments") for problem in problems)
+        return repair.notes, _invalid(tool, request, sentences, problems) if problems else None
 
     def wrap(inner: Handler) -> Handler:
         async def validate(request: InvocationRequest) -> InvocationResponse:
             if takes_repeat_of:
                 _lift_repeat_of(request)
             given = request.arguments
-            if accepts(given) and declares_all_of(given):
+            if not renames and accepts(given) and declares_all_of(given):
                 return await inner(request)
             if len(encode(given)) > LARGE_BYTES:
-                notes, problems = await asyncio.to_thread(mend, request, True)
+                notes, refusal = await asyncio.to_thread(settle, request, True)
             else:
-                notes, problems = mend(request, False)
-            response = _invalid(tool, problems) if problems else await inner(request)
+                notes, refusal = settle(request, False)
+            response = refusal or await inner(request)
             response.warnings = notes + response.warnings
             return response
 
@@ -68,10 +87,11 @@ def _problems(schema: Schema, arguments: Any, large: bool) -> list[Problem]:
     return list(dict.fromkeys([*found, *undeclared]))[:_MAX_PROBLEMS]
 
 
-def _invalid(tool: Tool, problems: list[Problem]) -> InvocationResponse:
-    sentences = " ".join(problem.sentence("The arguments") for problem in problems)
+def _invalid(
+    tool: Tool, request: InvocationRequest, sentences: str, problems: list[Problem]
+) -> InvocationResponse:
     return failure(
         "invalid_arguments",
-        f"{sentences} Nothing was sent. Correct the arguments and call {tool.name} again.",
+        f"{sentences} Nothing was sent. Correct the arguments and call {tool.name_for(request)} again.",
         details={"problems": [problem.as_json() for problem in problems]},
     )

@@ -11,9 +11,8 @@ def stage(tool: Tool, services: Services) -> Stage:
     def wrap(inner: Handler) -> Handler:
         async def authorise(request: InvocationRequest) -> InvocationResponse:
             if reason := tool.refusal(request.caller):
-                message = (
-                    f"The caller {request.caller.name!r} may not use {tool.name}: {reason}. Do not retry."
-                )
+                caller, name = request.caller.name, tool.name_for(request)
+                message = f"The caller {caller!r} may not use {name}: {reason}. Do not retry."
                 return failure("forbidden", message)
             return await inner(request)
 

@@ -26,7 +26,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
                 return _limited(f"The caller {request.caller.name!r}", own, wait)
             if shared:
                 if wait := shared.wait(now):
-                    return _limited(tool.name, shared, wait)
+                    return _limited(tool.name_for(request), shared, wait)
                 shared.take()
             if own:
                 own.take()

@@ -1,5 +1,6 @@
 """A tool as it is loaded: its declaration, with every default decided."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +11,12 @@ from ..config.source import Source, SpecError
 from ..config.tool import JsonSchema, ToolSpec
 from ..core.caller import Caller
 from ..core.handler import Effect
+from ..core.request import InvocationRequest
+from ..exports.schemas import ListedSchemas
 from ..ledger.identity import canonical, digest
 from ..ledger.row import OnRepeat
+from ..schema.outline import Outline
+from ..schema.renaming import Renaming
 from ..schema.validation import InvalidSchema, Schema
 from .names import wire_name
 
@@ -79,10 +84,31 @@ class Tool:
 
     @cached_property
     def exported_schema(self) -> JsonSchema:
-        """The schema that models are shown."""
-        if not self.takes_repeat_of:
-            return self.input_schema
-        return self.input_schema | {"properties": self.input_schema.get("properties", {}) | _REPEAT_OF}
+        """All that a caller may send. `listed` has the forms in which it is shown."""
+        schema = self.input_schema
+        if not self.takes_repeat_of or not isinstance(fields := schema.get("properties", {}), dict):
+            return schema
+        with suppress(AttributeError, TypeError):  # a backend's malformed schema is reported at its call
+            if (
+                not fields and not Outline([schema], schema).closed
+            ):  # one listed field would make it look closed
+                schema = {"additionalProperties": True} | schema
+        return schema | {"properties": fields | _REPEAT_OF}
+
+    @cached_property
+    def renaming(self) -> Renaming:
+        return Renaming(self.input_schema, [*self.withheld, *_REPEAT_OF])
+
+    @cached_property
+    def listed(self) -> ListedSchemas:
+        budget = self.adapter.limits.schema_bytes
+        return ListedSchemas(
+            self.exported_schema, self.spec.output_schema, lambda: self.renaming.shown, budget
+        )
+
+    def name_for(self, request: InvocationRequest) -> str:
+        """The name under which the reader of the answer knows the tool."""
+        return self.wire_name if request.for_model else self.name
 
     @property
     def argument_names(self) -> frozenset[str] | None:

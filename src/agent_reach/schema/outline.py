@@ -1,6 +1,6 @@
 """What a schema says about one position in a value, with references and unions seen through."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -23,6 +23,23 @@ def json_type(value: Any) -> str:
     return _JSON_TYPES.get(type(value), "number")
 
 
+def referenced(schema: dict[str, Any], root: dict[str, Any]) -> Any:
+    """What the schema's reference points to; None if it has none."""
+    reference = schema.get("$ref") or schema.get("$dynamicRef")
+    if not isinstance(reference, str):
+        return None
+    if reference != "#" and not reference.startswith("#/"):
+        return _ANY_OBJECT  # an anchor or an id: the validator follows it, and we assume nothing
+    target: Any = root
+    for token in unquote(reference).split("/")[1:]:
+        token = token.replace("~1", "/").replace("~0", "~")
+        try:
+            target = target[int(token) if isinstance(target, list) else token]
+        except (LookupError, TypeError, ValueError):
+            return _ANY_OBJECT  # relative to a nested $id
+    return target
+
+
 class Outline:
     """The schemas that may apply at a position. Children are built on demand, so cycles are free."""
 
@@ -41,27 +58,12 @@ class Outline:
         for schema in pending:
             if isinstance(schema, dict) and id(schema) not in parts:
                 parts[id(schema)] = schema
-                pending += [self._target(schema), schema.get("then"), schema.get("else")]
+                pending += [referenced(schema, self._root), schema.get("then"), schema.get("else")]
                 for keyword in ("allOf", "anyOf", "oneOf"):
                     pending += schema.get(keyword, ())
                 for keyword in ("dependentSchemas", "dependencies"):
                     pending += schema.get(keyword, {}).values()
         return list(parts.values())
-
-    def _target(self, schema: dict[str, Any]) -> Any:
-        reference = schema.get("$ref") or schema.get("$dynamicRef")
-        if not isinstance(reference, str):
-            return None
-        if reference != "#" and not reference.startswith("#/"):
-            return _ANY_OBJECT  # an anchor or an id: the validator follows it, and we assume nothing
-        target: Any = self._root
-        for token in unquote(reference).split("/")[1:]:
-            token = token.replace("~1", "/").replace("~0", "~")
-            try:
-                target = target[int(token) if isinstance(target, list) else token]
-            except (LookupError, TypeError, ValueError):
-                return _ANY_OBJECT  # relative to a nested $id
-        return target
 
     @cached_property
     def types(self) -> frozenset[str] | None:
@@ -78,7 +80,8 @@ class Outline:
         if not isinstance(schema, dict) or id(schema) in seen:
             return None
         seen |= {id(schema)}
-        limits = [self._types(part, seen) for part in [self._target(schema), *schema.get("allOf", ())]]
+        parts = [referenced(schema, self._root), *schema.get("allOf", ())]
+        limits = [self._types(part, seen) for part in parts]
         limits += [self._union(schema[keyword], seen) for keyword in ("anyOf", "oneOf") if keyword in schema]
         if declared := schema.get("type"):
             names = {declared} if isinstance(declared, str) else set(declared)
@@ -139,6 +142,17 @@ class Outline:
             return self._child([])
         return self._child([part["items"] for part in self._parts if "items" in part])
 
+    @cached_property
+    def any_entry(self) -> "Outline":
+        """All that may apply to an item or an undeclared field, with tuples and patterns."""
+        schemas = []
+        for part in self._parts:
+            for keyword in ("items", "prefixItems", "additionalItems", "additionalProperties"):
+                given = part.get(keyword, [])
+                schemas += given if isinstance(given, list) else [given]
+            schemas += part.get("patternProperties", {}).values()
+        return self._child(schemas)
+
     def _child(self, schemas: list[Any]) -> "Outline":
         key = tuple(map(id, schemas))
         if key not in self._known:
@@ -151,8 +165,8 @@ class Outline:
             outline = outline.items if isinstance(step, int) else outline.field(step)
         return outline
 
-    def hint(self, undeclared: str) -> str:
-        return did_you_mean(undeclared, self.declared)
+    def hint(self, undeclared: str, shown: Mapping[str, str]) -> str:
+        return did_you_mean(undeclared, (shown.get(name, name) for name in self.declared))
 
     @cached_property
     def _has_structure(self) -> bool:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from ..core import jsontext
-from ..core.paths import Path, spell
+from ..core.paths import Path, renamed, spell
 from .outline import Outline, json_type
+from .renaming import Renaming
 
 _MAX_NOTES = 20
 _MAX_EXACT_INTEGER = 2**53
@@ -13,7 +14,16 @@ _MAX_EXACT_INTEGER = 2**53
 class Repair:
     """One pass over arguments that failed validation. The result must be validated again."""
 
-    def __init__(self, *, drop_undeclared: bool, max_nesting: int) -> None:
+    def __init__(
+        self,
+        *,
+        drop_undeclared: bool,
+        max_nesting: int,
+        renaming: Renaming | None = None,
+        as_shown: bool = False,
+    ) -> None:
+        self._renaming = renaming or Renaming({})
+        self._shown = self._renaming.shown if as_shown else {}  # the names to use in the notes
         self._drop_undeclared = drop_undeclared
         self._max_nesting = max_nesting
         self._notes: list[str] = []
@@ -29,7 +39,7 @@ class Repair:
             converted = self._convert(value, outline.types, len(path))
             if converted is not value:
                 self._note(path, f"was given as {json_type(value)} and read as {json_type(converted)}.")
-                value = converted
+                value = self._renaming.restore(converted, outline, path)
         if type(value) is dict:
             return self._mend_fields(value, outline, path)
         if type(value) is list:
@@ -46,7 +56,7 @@ class Repair:
         mended = {}
         for name, item in value.items():
             if self._drop_undeclared and outline.closed and name not in outline.declared:
-                hint = outline.hint(name) if self._count < _MAX_NOTES else ""
+                hint = outline.hint(name, self._shown) if self._count < _MAX_NOTES else ""
                 self._note((*path, name), f"is not a known field and was dropped.{hint}")
             elif name not in outline.required and _is_misplaced_blank(item, outline.field(name)):
                 self._note((*path, name), "was empty and was left out.")
@@ -81,7 +91,8 @@ class Repair:
     def _note(self, path: Path, what: str) -> None:
         self._count += 1
         if self._count <= _MAX_NOTES:
-            self._notes.append(f"{spell(path)[:200] or 'The arguments value'} {what}")
+            place = spell(renamed(path, self._shown))[:200]
+            self._notes.append(f"{place or 'The arguments value'} {what}")
 
 
 def _is_whole(number: Any) -> bool:

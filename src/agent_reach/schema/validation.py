@@ -1,13 +1,14 @@
 """Validation whose errors name the field, the constraint and the value wanted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jsonschema_rs
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..core.jsontext import excerpt
-from ..core.paths import Path, spell
+from ..core.paths import Path, renamed, spell
 from .outline import Outline
 
 _WANTED = {
@@ -105,7 +106,14 @@ class Schema:
             yield Problem(path, keyword, _wanted(keyword, limit), excerpt(error.instance))
 
     def undeclared(self, path: Path) -> Problem:
-        return Problem(path, "additionalProperties", self.outline.at(path[:-1]).hint(str(path[-1])))
+        return Problem(path, "additionalProperties", self.outline.at(path[:-1]).hint(str(path[-1]), {}))
+
+    def renamed(self, problem: Problem, shown: Mapping[str, str]) -> Problem:
+        """The problem, under the names that its reader was shown."""
+        path, wanted = problem.path, problem.wanted
+        if problem.constraint == "additionalProperties":
+            wanted = self.outline.at(path[:-1]).hint(str(path[-1]), shown)
+        return replace(problem, path=renamed(path, shown), wanted=wanted)
 
     def _explain_union(
         self, error: jsonschema_rs.ValidationError, branches: list[list[jsonschema_rs.ValidationError]]

@@ -1,6 +1,7 @@
 """The REST interface."""
 
 from typing import Any, TypeVar
+from urllib.parse import parse_qs
 
 import msgspec
 from msgspec import Struct
@@ -8,18 +9,27 @@ from msgspec import Struct
 from ..access.authenticator import Authenticator
 from ..core import jsontext
 from ..core.caller import Caller
-from ..core.calls import build_request, not_json, stamped
+from ..core.calls import OPTIONS, build_request, not_json, stamped
 from ..core.request import CallOptions
-from ..core.response import InvocationResponse, failure
+from ..core.response import CallFailed, InvocationResponse, failure
+from ..exports.turn import Turn, TurnReply
 from ..gateway import Gateway
 from .exchange import Exchange, Reply, answer
 from .routes import Route
 
 T = TypeVar("T")
 
+_AROUND_ARGUMENTS = 10  # the levels of a provider's response above a call's arguments
+
 
 class InvokeBody(CallOptions, forbid_unknown_fields=True):
     arguments: Any = None
+
+
+class ToolCallsBody(CallOptions, kw_only=True, forbid_unknown_fields=True):
+    calls: Any  # a provider's response, or any part of it that holds the calls
+    format: str | None = None
+    messages: bool = True
 
 
 class ToolList(Struct):
@@ -33,6 +43,15 @@ class Rest:
         self.routes = [
             Route("POST", "/v1/tools/{name}/invoke", "caller", self.invoke, "Call a tool.", InvokeBody),
             Route("GET", "/v1/tools", "caller", self.tools, "List the caller's tools.", reply=ToolList),
+            Route(
+                "POST",
+                "/v1/tool-calls",
+                "caller",
+                self.tool_calls,
+                "Run a model's calls.",
+                ToolCallsBody,
+                TurnReply,
+            ),
             Route("GET", "/healthz", "anyone", self.health, "Health; per module for a caller.", reply=dict),
             Route("GET", "/readyz", "anyone", self.ready, "Whether calls are being taken.", reply=dict),
         ]
@@ -49,9 +68,33 @@ class Rest:
         return answer(await self._gateway.invoke(request))
 
     async def tools(self, exchange: Exchange) -> Reply:
-        if exchange.query().get("format"):
-            return answer(stamped(failure("invalid_request", "This version has no `format`. Leave it out.")))
-        return Reply(200, jsontext.encode(ToolList(self._gateway.list_tools(exchange.caller))))
+        query = parse_qs(exchange.scope["query_string"].decode("latin-1"))
+        try:
+            listed = await self._gateway.list_tools(
+                exchange.caller, query.get("format", [""])[-1], query.get("only", ())
+            )
+        except CallFailed as refusal:
+            return answer(refusal.response)
+        return Reply(200, jsontext.encode(ToolList(listed)))
+
+    async def tool_calls(self, exchange: Exchange) -> Reply:
+        limits = self._gateway.limits
+        fields = json_object(await exchange.body(limits.request_bytes), limits.nesting + _AROUND_ARGUMENTS)
+        if isinstance(fields, InvocationResponse):
+            return answer(stamped(fields))
+        if refused := exchange.add_key_to(fields):
+            return answer(stamped(refused))
+        if isinstance(body := parsed(fields, ToolCallsBody), InvocationResponse):
+            return answer(body)
+        try:
+            turn = Turn(body.calls, body.format)
+            options = {name: value for name, value in fields.items() if name in OPTIONS}
+            answers = await self._gateway.run_turn(turn, exchange.caller, options)
+        except CallFailed as refusal:
+            return answer(refusal.response)
+        return Reply(
+            200, jsontext.encode(TurnReply(answers, list(turn.results(answers)) if body.messages else None))
+        )
 
     async def health(self, exchange: Exchange) -> Reply:
         caller = self._authenticator.caller(exchange.headers)

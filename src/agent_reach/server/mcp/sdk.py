@@ -21,7 +21,7 @@ def build_server(gateway: Gateway, caller_of: Callable[[Context], Caller]) -> Se
     async def list_tools(
         context: Context, params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
-        listed = tools.list_tools(gateway, caller_of(context))
+        listed = await tools.list_tools(gateway, caller_of(context))
         return types.ListToolsResult.model_validate({"tools": _plain(listed)})
 
     async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:

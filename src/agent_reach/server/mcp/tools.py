@@ -4,19 +4,21 @@ from typing import Any
 
 from msgspec import UNSET
 
+from ...core import wording
 from ...core.binary import is_binary
 from ...core.caller import Caller
 from ...core.calls import OPTIONS, build_request, stamped
 from ...core.jsontext import as_text
 from ...core.response import InvocationResponse
 from ...gateway import Gateway
+from ...registry.listing import each
 from ...registry.tool import Tool
 
 Json = dict[str, Any]
 
 
-def list_tools(gateway: Gateway, caller: Caller) -> list[Json]:
-    return [_definition(tool) for tool in gateway.registry.visible_to(caller)]
+async def list_tools(gateway: Gateway, caller: Caller) -> list[Json]:
+    return await each(gateway.registry.visible_to(caller), _definition)
 
 
 def _definition(tool: Tool) -> Json:
@@ -25,7 +27,7 @@ def _definition(tool: Tool) -> Json:
         "name": tool.wire_name,
         "title": tool.name,
         "description": tool.spec.description or tool.name,
-        "inputSchema": tool.exported_schema,
+        "inputSchema": tool.listed.for_mcp,
         "annotations": {
             "readOnlyHint": tool.effect == "read",
             "destructiveHint": tool.effect != "read",
@@ -61,29 +63,18 @@ def _result(response: InvocationResponse, stateless: bool) -> Json:
     }
     data, error = response.payload, response.error
     result: Json = {"isError": not response.ok, "_meta": meta}
+    content = [_text(text) for text in wording.outcome(response)]
     if error:
         meta["error"] = error
-        # The message has said these already.
-        details = {
-            k: v for k, v in error.details.items() if k not in ("problems", "suggestions") and v is not None
-        }
-        content = [_text(f"{error.code}: {error.message}" + (f"\n{as_text(details)}" if details else ""))]
     elif is_binary(data):
-        content = [_media(data, response.call_id)]
+        content.append(_media(data, response.call_id))
     else:
-        content = [_text(as_text(data))]
+        content.append(_text(as_text(data)))
         # The handshake revisions take only an object here.
         result["structuredContent"] = data if stateless or type(data) is dict else {"result": data}
     if response.summary is not UNSET:
         meta["summary"] = response.summary
-        content.append(_text(response.summary))
-    if response.replayed:
-        content.append(
-            _text("replayed: This is the answer to an earlier, identical call. Nothing was sent again.")
-        )
-    if response.warnings:
-        content.append(_text("\n".join(f"warning: {warning}" for warning in response.warnings)))
-    result["content"] = content
+    result["content"] = content + [_text(text) for text in wording.remarks(response)]
     return result
 
 

@@ -1,0 +1,155 @@
+"""Finds the tool calls in what a provider returned, whether SDK objects or plain JSON."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from ..core import jsontext
+from ..core.calls import bad_request
+
+Format = Literal["openai", "openai-responses", "anthropic", "gemini"]
+
+MAX_CALLS = 256
+
+# Reasons to stop that can fall in the middle of a call, whose arguments may look whole all the same.
+_STOPPED_EARLY = frozenset(
+    {"length", "content_filter", "max_tokens", "model_context_window_exceeded", "refusal", "MAX_TOKENS"}
+)
+_HOLDERS = ("message", "tool_calls", "output", "parts", "content")
+# Each marks something of a provider's that holds no call. Gemini's parts have no field in common.
+_NOT_CALLS = (
+    "type", "role", "text", "finish_reason", "finishReason", "prompt_feedback", "promptFeedback",
+    "inline_data", "inlineData", "executable_code", "executableCode", "code_execution_result",
+    "codeExecutionResult", "thought_signature", "thoughtSignature",
+)  # fmt: skip
+
+
+class ToolCall(NamedTuple):
+    format: Format
+    id: str | None
+    name: str
+    arguments: str  # JSON text, unless the model failed at that
+    cut_off: bool = False
+    caller: Any = None  # OpenAI's note of the program that made the call, which the result repeats
+
+    def as_json(self) -> dict[str, Any]:
+        """In the form of OpenAI Responses, which can say all that the others can."""
+        return {
+            "type": "function_call",
+            "call_id": self.id,
+            "name": self.name,
+            "arguments": self.arguments,
+            "status": "incomplete" if self.cut_off else "completed",
+        }
+
+
+def find_calls(reply: Any) -> list[ToolCall]:
+    """`reply` is a whole response, a message, a list of calls or one call. Raises `CallFailed`."""
+    if isinstance(reply, str | bytes):
+        raise bad_request("Text holds no tool calls. Pass the provider's response, or its list of calls.")
+    calls = list(_find(reply, top=True))
+    if len(calls) > MAX_CALLS:
+        raise bad_request(f"These are {len(calls):,} calls. Pass at most {MAX_CALLS} at a time.")
+    if len({call.format for call in calls}) > 1:
+        raise bad_request("These calls come from several providers. Pass one turn of one model.")
+    return calls
+
+
+def _find(node: Any, *, top: bool = False) -> Iterator[ToolCall]:
+    if node is None or isinstance(node, str):
+        return
+    if isinstance(node, list | tuple):
+        if any(_get(item, "role") in ("user", "tool", "system", "developer") for item in node):
+            raise bad_request(
+                "This is a conversation, whose earlier calls would run again. Pass its last reply."
+            )
+        for item in node:
+            yield from _find(item, top=top)
+    elif call := _call(node):
+        yield call
+    elif (choices := _get(node, "choices", "candidates")) is not None:
+        if not isinstance(choices, list) or len(choices) > 1:
+            raise bad_request("The response has several choices. Pass the one whose calls should run.")
+        yield from _find(choices)
+    elif _get(node, "delta") is not None:
+        raise bad_request("This is a piece of a stream. Pass the finished message.")
+    elif _get(node, "type") in (None, "message") and (held := _get(node, *_HOLDERS)) is not None:
+        calls = list(_find(held))
+        if calls and _stopped_early(node) and _ends_with_a_call(held):
+            calls[-1] = calls[-1]._replace(cut_off=True)
+        yield from calls
+    elif top and _get(node, *_NOT_CALLS) is None:
+        raise bad_request(
+            f"This {type(node).__name__} is not a response, a message or a tool call of OpenAI, Anthropic or "
+            "Gemini. Pass what the provider returned."
+        )
+
+
+def _call(node: Any) -> ToolCall | None:
+    kind = _get(node, "type")
+    if kind == "function_call":
+        cut_off = _get(node, "status") in ("incomplete", "in_progress")
+        call = _built("openai-responses", _get(node, "call_id"), node, _get(node, "arguments"))
+        program = _get(_get(node, "caller"), "caller_id")
+        return call._replace(cut_off=cut_off, caller=program and {"type": "program", "caller_id": program})
+    if kind == "tool_use":
+        return _built("anthropic", _get(node, "id"), node, _get(node, "input"))
+    if kind in ("function", None) and (function := _get(node, "function")) is not None:
+        return _built("openai", _get(node, "id"), function, _get(function, "arguments"))
+    if kind is not None or _get(node, "role") is not None:
+        return None
+    inner = _get(node, "function_call", "functionCall") or node
+    if _get(inner, "name") is None or _get(inner, "arguments", "input", "parameters", "response") is not None:
+        return None  # it is something else, and to run it with no arguments would be a guess
+    call = _built("gemini", _get(inner, "id"), inner, _get(inner, "args"))
+    partial = _get(inner, "will_continue", "willContinue") or _get(inner, "partial_args", "partialArgs")
+    return call._replace(arguments=_with_integers(call.arguments), cut_off=bool(partial))
+
+
+def _built(format: Format, id: Any, named: Any, arguments: Any) -> ToolCall:
+    if not isinstance(arguments, str):
+        try:
+            arguments = jsontext.encode_strictly({} if arguments is None else arguments).decode()
+        except jsontext.InvalidJson as error:
+            arguments = f"<{error}>"  # this call alone is refused
+    return ToolCall(format, None if id is None else _text(id), _text(_get(named, "name")), _text(arguments))
+
+
+def _text(value: Any) -> str:
+    """A model can write half of a surrogate pair, which only its escape can carry."""
+    return "" if value is None else str(value).encode(errors="backslashreplace").decode()
+
+
+def _with_integers(arguments: str) -> str:
+    """Gemini holds every number as a double, and `7.0` in a URL is not `7`."""
+    try:
+        return jsontext.encode(_decode_whole_floats(arguments)).decode()
+    except (ValueError, ArithmeticError, RecursionError):
+        return arguments
+
+
+def _whole(text: str) -> Any:
+    number = jsontext.exact_number(text)
+    return int(number) if type(number) is float and number.is_integer() and abs(number) <= 2**53 else number
+
+
+_decode_whole_floats = msgspec.json.Decoder(float_hook=_whole).decode
+
+
+def _stopped_early(node: Any) -> bool:
+    reason = _get(node, "finish_reason", "finishReason", "stop_reason")
+    return isinstance(reason, str) and reason in _STOPPED_EARLY
+
+
+def _ends_with_a_call(held: Any) -> bool:
+    return not isinstance(held, list) or _call(held[-1]) is not None
+
+
+def _get(node: Any, *names: str) -> Any:
+    """The first of these fields that is set."""
+    for name in names:
+        value = node.get(name) if isinstance(node, Mapping) else getattr(node, name, None)
+        if value is not None:
+            return value
+    return None
