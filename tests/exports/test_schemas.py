@@ -175,6 +175,18 @@ async def test_a_500_kb_schema_is_listed_within_the_budget_and_validated_in_full
         assert "g59.f59 must be at most 9" in refused.error.message
 
 
+async def test_the_budget_goes_to_what_is_required_and_to_structure_before_prose(tmp_path, backend):
+    wordy = {f"w{n}": {"enum": [f"only {n}"], "description": "Many words " * 50} for n in range(35)}
+    needed = object_of({"size": {"enum": ["s", "m"]}})
+    for _ in range(4):
+        needed = object_of({"inner": {"type": "array", "items": needed}}, "inner")
+    declared = object_of(wordy | huge(20)["properties"] | {"needed": needed}, "needed")
+    async with embedded(tmp_path, backend.url, posting(declared)) as gateway:
+        fields = (await exported(gateway))["properties"]
+    assert fields["needed"] == needed
+    assert all(fields[name]["enum"] == wordy[name]["enum"] and fields[name]["description"] for name in wordy)
+
+
 async def test_mcp_lists_a_plain_schema_as_declared_and_any_other_in_a_safe_form(tmp_path, backend):
     plain = object_of({"a": {"type": "string", "title": "A", "not": {"const": "x"}}})
     tools = [

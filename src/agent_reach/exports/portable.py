@@ -4,7 +4,7 @@ The result is a guide for a model, and calls are validated against the original.
 the original, but never forbids a value that the original declares.
 
 It grows from the top. Each part starts as a stub (a type and a description), and stubs are filled in while
-the budget lasts: the shallow and the required first. The cost follows the budget, not the original's size.
+the budget lasts: those behind the fewest optional fields first. The cost follows the budget, not the original's size.
 """
 
 import heapq
@@ -32,6 +32,7 @@ _BESIDE_A_REFERENCE = frozenset({"$ref", "$dynamicRef", "description", "title", 
 _SHORTENED = "Some detail is left out for size. An error will name any field that needs correcting."
 _ANY_OBJECT = {"type": "object", "properties": {}, "additionalProperties": True}
 _MAX_DEPTH = 16
+_NEARLY_NOTHING = 100
 _DEFS_BYTES = len(',"$defs":{}')
 # How many characters a description keeps, at the top level and below it, in each attempt to fit.
 _DESCRIPTIONS = [(2**31, 2**31), (400, 120), (120, 0), (0, 0)]
@@ -53,36 +54,34 @@ def portable(schema: Json, budget: int, shown: Mapping[str, str], *, arguments: 
 
 
 def _fitted(top: Json, root: Json, budget: int, shown: Mapping[str, str], arguments: bool) -> Json:
-    for lengths in _DESCRIPTIONS:
+    fields, most = top.get("properties", {}), budget // len('"a":{},')
+    for lengths in _DESCRIPTIONS if len(fields) <= most else ():
         if (grown := _Growth(root, budget, shown, lengths).grow(top)) is not None:
             return grown
-    if not arguments:
-        return {}
-    # Even the bare fields are too many: name the required ones first, and leave the object open.
-    required, fields = top.get("required", []), top["properties"]
-    names, room = [], budget - 2 * len(_SHORTENED) - len(encode(_ANY_OBJECT)) - 40
-    growth = _Growth(root, budget, shown, lengths)
-    for name in dict.fromkeys([*required, *fields]):
-        size = len(encode(shown.get(name, name))) + 1
-        room -= size * (2 if name in required else 1) + len(encode(growth.stub(fields.get(name), 1))) + 1
-        if room < 0:
-            break
-        names.append(name)
-    kept = {"properties": {n: fields.get(n, {}) for n in names}, "required": required[: len(names)]}
-    return growth.grow(_ANY_OBJECT | kept) or _ANY_OBJECT
+    # Even the bare fields are too many: list the required ones first, and leave the object open.
+    required = top.get("required", [])
+    names = list(dict.fromkeys([*required, *fields]))[:most]
+    while arguments and (names := names[: len(names) * 3 // 4]):
+        kept = {
+            "properties": {name: fields.get(name, {}) for name in names},
+            "required": required[: len(names)],
+        }
+        if grown := _Growth(root, budget, shown, _DESCRIPTIONS[-1]).grow(_ANY_OBJECT | kept):
+            return grown
+    return _ANY_OBJECT if arguments else {}
 
 
 class _Part(NamedTuple):
     """A stub, and the schema that would fill it."""
 
-    rank: int
+    rank: int  # the number of optional fields on the way to it
     order: int
+    serial: int  # so that no two compare equal
     stub: Json
     schema: Any
     depth: int
     # The definition in which this part is unavoidable: no optional field or empty list lies on the way.
     forced_in: str | None
-    label: str = ""  # the start of its description
 
 
 class _Growth:
@@ -92,7 +91,9 @@ class _Growth:
         self._lengths = lengths
         self._whole = lengths == _DESCRIPTIONS[0]  # then it is all or nothing
         self._room = budget - _DEFS_BYTES
-        self._order = count()
+        # The second half of the budget buys structure alone, which a model can't guess.
+        self._terse_below = 0 if self._whole else budget // 2
+        self._order = count(1)
         self._names: dict[int, str] = {}  # of each schema that is referred to
         self._defs: Json = {}
         self._uses: dict[str, list[Json]] = {}
@@ -100,18 +101,27 @@ class _Growth:
 
     def grow(self, top: Json) -> Json | None:
         """None if the top level doesn't fit."""
-        result: Json = {}
-        pending = [_Part(0, 0, result, top, 0, None, "" if self._whole else _SHORTENED)]
-        self._room -= len("{}")
-        while pending and (self._whole or self._room > 16):
+        result = self._stub(top, 0, "" if self._whole else _SHORTENED)
+        pending = [_Part(0, 0, 0, result, top, 0, None)]
+        self._room -= len(encode(result))
+        while pending:
             part = heapq.heappop(pending)
             children: list[_Part] = []
             if self._fill(part, children):
                 for child in children:
                     if child.depth <= _MAX_DEPTH and not _is_leaf(child.schema):
                         heapq.heappush(pending, child)
+                if (
+                    part.stub is result
+                    and pending
+                    and any(self._lengths)
+                    and self._room < self._terse_below // 2
+                ):
+                    return None  # its descriptions leave too little for the enums and fields below
             elif self._whole or part.stub is result:
                 return None
+            elif self._room < _NEARLY_NOTHING:
+                break
         for name in reversed(list(self._defs)):
             if len(self._uses[name]) == 1:  # models read a schema best with no references
                 [use] = self._uses[name]
@@ -119,7 +129,7 @@ class _Growth:
                 use.update(self._defs.pop(name) | use)
         return result | {"$defs": self._defs} if self._defs else result
 
-    def stub(self, schema: Any, depth: int, label: str = "") -> Json:
+    def _stub(self, schema: Any, depth: int, label: str = "") -> Json:
         stub: Json = {}
         if isinstance(schema, dict):
             target = referenced(schema, self._root) if "$ref" in schema else None
@@ -127,7 +137,8 @@ class _Growth:
                 stub["type"] = kind
                 if kind == "array" or (type(kind) is list and "array" in kind):
                     stub["items"] = {}  # OpenAI refuses an array without
-            text = _clipped(schema.get("description") or "", self._lengths[depth > 1])
+            length = 0 if self._room < self._terse_below else self._lengths[depth > 1]
+            text = _clipped(schema.get("description") or "", length)
             label = f"{label} {text}" if label and text else label or text
         if label:
             stub["description"] = label
@@ -145,7 +156,8 @@ class _Growth:
             # It also refuses any other keyword beside a reference.
             filled = {"$ref": f"#/$defs/{name}"} | _only(part.stub, "description") | _only(schema, "default")
             if name not in self._defs:
-                added[name] = self._level(part._replace(schema=target, forced_in=name, label=""), children)
+                definition = part._replace(stub=self._stub(target, part.depth), schema=target, forced_in=name)
+                added[name] = self._level(definition, children)
         else:
             filled = self._level(part, children)
         cost = len(encode(filled)) - len(encode(part.stub)) + (len(encode(added)) if added else 0)
@@ -163,16 +175,23 @@ class _Growth:
     def _level(self, part: _Part, children: list[_Part]) -> Json:
         schema = part.schema
 
-        def child(inner: Any, depth: int = 1, *, avoidable: bool = False, label: str = "") -> Any:
+        def child(
+            inner: Any, depth: int = 1, *, optional: bool = False, avoidable: bool = False, label: str = ""
+        ) -> Any:
             if inner is False:
                 return False
-            rank, depth = part.rank + depth * (3 if avoidable else 2), part.depth + depth
-            stub = self.stub(inner, depth, label)
-            forced_in = None if avoidable else part.forced_in
-            children.append(_Part(rank, next(self._order), stub, inner, depth, forced_in, label))
+            stub = self._stub(inner, part.depth + depth, label)
+            # What a part can't do without comes straight after it.
+            order = next(self._order) if optional else part.order
+            forced_in = None if optional or avoidable else part.forced_in
+            children.append(
+                _Part(
+                    part.rank + optional, order, next(self._order), stub, inner, part.depth + depth, forced_in
+                )
+            )
             return stub
 
-        level = self.stub(schema, part.depth, part.label)
+        level = dict(part.stub)
         level.update((key, value) for key, value in schema.items() if key in _COPIED)
         for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
             if type(level.get(flag)) is bool and level.pop(flag) and bound in level:  # as in draft 4
@@ -193,7 +212,7 @@ class _Growth:
                 label = "" if shown == name else f"({name})"
                 if declared.get(name) is not False or name in required:
                     fields[shown] = child(
-                        declared.get(name) or {}, avoidable=name not in required, label=label
+                        declared.get(name) or {}, optional=name not in required, label=label
                     )
             if required:
                 level["required"] = [self._shown.get(name, name) for name in required]
