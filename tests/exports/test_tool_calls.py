@@ -218,6 +218,13 @@ async def test_a_second_payment_under_a_new_id_is_stopped_until_the_model_confir
     assert len(backend.seen) == 2
 
 
+async def test_the_bytes_of_an_earlier_result_stay_out_of_an_errors_text(gateway, backend):
+    backend.script("/pay/a", reply(bytes(99_999), content_type="application/pdf"))
+    for _ in range(2):
+        [(text, _, _)] = await results_of(gateway, "anthropic", ("shop_pay", {"id": "a"}))
+    assert text.startswith("possible_duplicate: ") and "99,999 bytes" in text and len(text) < 1000
+
+
 async def test_a_held_call_never_reads_as_a_success(gateway, backend):
     [(text, failed, _)] = await results_of(gateway, "gemini", ("shop_held", {}))
     assert text.startswith("approval_pending: ") and failed and not backend.seen
@@ -296,6 +303,7 @@ MESSAGE = CALL["choices"][0]["message"]
         ("call shop_ping", {}, "Text holds no tool calls"),
         ({"name": "shop_ping", "arguments": {"a": 1}}, {}, "not a response"),
         ([{"role": "user", "content": "Go."}, MESSAGE], {}, "Pass its last reply"),
+        ({"type": "ai", "tool_calls": [{"type": "tool_call", "name": "shop_ping"}]}, {}, "none of the four"),
         ({"choices": CALL["choices"] * 2}, {}, "several choices"),
         ({"choices": [{"delta": MESSAGE}]}, {}, "piece of a stream"),
         (MESSAGE["tool_calls"] * 257, {}, "at most 256"),

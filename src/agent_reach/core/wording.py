@@ -1,5 +1,6 @@
 """What a model reads about an answer beside its data, the same over MCP and in a provider's messages."""
 
+from .binary import described, is_binary
 from .jsontext import as_text
 from .response import InvocationResponse
 
@@ -14,7 +15,11 @@ def outcome(response: InvocationResponse) -> list[str]:
     """Whatever makes the answer other than a plain success, each text with its code first."""
     texts = []
     if error := response.error:
-        details = {k: v for k, v in error.details.items() if k not in _SAID_IN_THE_MESSAGE and v is not None}
+        details = {
+            name: described(value) if is_binary(value) else value
+            for name, value in error.details.items()
+            if name not in _SAID_IN_THE_MESSAGE and value is not None
+        }
         texts.append(f"{error.code}: {error.message}" + (f"\n{as_text(details)}" if details else ""))
     elif response.status != "succeeded":
         texts.append(f"{response.status}: {_MEANINGS[response.status]} Its call id is {response.call_id}.")

@@ -16,6 +16,7 @@ MAX_CALLS = 256
 _STOPPED_EARLY = frozenset(
     {"length", "content_filter", "max_tokens", "model_context_window_exceeded", "refusal", "MAX_TOKENS"}
 )
+_NOT_THE_MODELS = ("user", "tool", "system", "developer", "function_call_output")
 _HOLDERS = ("message", "tool_calls", "output", "parts", "content")
 # Each marks something of a provider's that holds no call. Gemini's parts have no field in common.
 _NOT_CALLS = (
@@ -37,7 +38,7 @@ class ToolCall(NamedTuple):
         """In the form of OpenAI Responses, which can say all that the others can."""
         return {
             "type": "function_call",
-            "call_id": self.id,
+            "call_id": self.id or "",
             "name": self.name,
             "arguments": self.arguments,
             "status": "incomplete" if self.cut_off else "completed",
@@ -60,7 +61,7 @@ def _find(node: Any, *, top: bool = False) -> Iterator[ToolCall]:
     if node is None or isinstance(node, str):
         return
     if isinstance(node, list | tuple):
-        if any(_get(item, "role") in ("user", "tool", "system", "developer") for item in node):
+        if any(_get(item, "role", "type") in _NOT_THE_MODELS for item in node):
             raise bad_request(
                 "This is a conversation, whose earlier calls would run again. Pass its last reply."
             )
@@ -74,7 +75,7 @@ def _find(node: Any, *, top: bool = False) -> Iterator[ToolCall]:
         yield from _find(choices)
     elif _get(node, "delta") is not None:
         raise bad_request("This is a piece of a stream. Pass the finished message.")
-    elif _get(node, "type") in (None, "message") and (held := _get(node, *_HOLDERS)) is not None:
+    elif (held := _held(node)) is not None:
         calls = list(_find(held))
         if calls and _stopped_early(node) and _ends_with_a_call(held):
             calls[-1] = calls[-1]._replace(cut_off=True)
@@ -86,8 +87,15 @@ def _find(node: Any, *, top: bool = False) -> Iterator[ToolCall]:
         )
 
 
+def _held(node: Any) -> Any:
+    """The part that may hold calls. The `content` of another block, such as a search's result, holds none."""
+    return _get(node, *_HOLDERS) if _get(node, "type") in (None, "message") else _get(node, "tool_calls")
+
+
 def _call(node: Any) -> ToolCall | None:
     kind = _get(node, "type")
+    if kind == "tool_call" or (kind == "function_call" and _get(node, "call_id") is None):
+        raise bad_request(f"This {kind} is in none of the four formats. Pass what the provider returned.")
     if kind == "function_call":
         cut_off = _get(node, "status") in ("incomplete", "in_progress")
         call = _built("openai-responses", _get(node, "call_id"), node, _get(node, "arguments"))

@@ -4,7 +4,8 @@ The result is a guide for a model, and calls are validated against the original.
 the original, but never forbids a value that the original declares.
 
 It grows from the top. Each part starts as a stub (a type and a description), and stubs are filled in while
-the budget lasts: those behind the fewest optional fields first. The cost follows the budget, not the original's size.
+the budget lasts, those behind the fewest optional fields first. So the cost follows the budget, not the
+original's size.
 """
 
 import heapq

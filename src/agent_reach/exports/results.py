@@ -6,7 +6,7 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from ..core import wording
-from ..core.binary import is_binary
+from ..core.binary import described, is_binary
 from ..core.jsontext import as_text, encode
 from ..core.response import InvocationResponse
 from .calls import ToolCall
@@ -33,8 +33,7 @@ def result(call: ToolCall, answer: InvocationResponse, image_kinds: Container[st
     texts, images = wording.outcome(answer), []
     if is_binary(data := answer.payload):
         kind = _image_kind(data)
-        size = len(data["data"].rstrip("=")) * 3 // 4
-        what = f"The result is {size:,} bytes of {data['content_type'][:100]}"
+        what = f"The result is {described(data)}"
         if kind in image_kinds and len(data["data"]) <= MAX_IMAGE_CHARACTERS:
             images.append(Image(f"image/{kind}", data["data"]))
             texts.append(f"{what}, which is attached.")
