@@ -53,12 +53,11 @@ class Importer:
     def tools(self, operations: Iterable[Operation]) -> list[DeclaredTool]:
         operations = list(operations)
         self._warn_of_idle_patterns(operations)
-        return [
-            self._tool(operation)
-            for operation in operations
-            if any(map(self._included, names := self._names(operation)))
-            and not any(map(self._excluded, names))
-        ]
+        return [self._tool(operation) for operation in operations if self.selects(operation)]
+
+    def selects(self, operation: Operation) -> bool:
+        names = self._names(operation)
+        return any(map(self._included, names)) and not any(map(self._excluded, names))
 
     def _names(self, operation: Operation) -> tuple[str, ...]:
         return (operation.name, f"{self._backend}.{operation.name}", *operation.labels)
