@@ -75,6 +75,12 @@ class Tool:
             schema["properties"] = {k: v for k, v in schema["properties"].items() if k not in self.withheld}
         if self.withheld and isinstance(schema.get("required"), list):
             schema["required"] = [name for name in schema["required"] if name not in self.withheld]
+        if self.withheld and isinstance(schema.get("dependentRequired"), dict):
+            schema["dependentRequired"] = {
+                name: [other for other in others if other not in self.withheld]
+                for name, others in schema["dependentRequired"].items()
+                if name not in self.withheld and isinstance(others, list)
+            }
         return schema
 
     @cached_property
