@@ -6,7 +6,9 @@ last of two equal keys in silence, and limits neither nesting nor alias expansio
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import yaml
@@ -39,13 +41,15 @@ class DocumentError(ValueError):
         self.line = line
 
 
-def parse(content: bytes) -> list[Any]:
-    """The documents in a file."""
+def parse(content: bytes, repeats: list[str] | None = None) -> list[Any]:
+    """The documents in a file. With `repeats`, a key that stands twice is noted there, and its last value
+    counts: that is for files which the operator can't mend."""
     try:
         # YAML is not quite a superset of JSON: it refuses escaped emoji, for one.
-        return [json.loads(content, parse_float=exact_number, parse_constant=str, object_pairs_hook=_unique)]
+        pairs = partial(_unique, repeats)
+        return [json.loads(content, parse_float=exact_number, parse_constant=str, object_pairs_hook=pairs)]
     except (ValueError, ArithmeticError, RecursionError):
-        return _Reader(content, None).documents()
+        return _Reader(content, None, repeats).documents()
 
 
 def places(content: bytes) -> dict[Path, Place]:
@@ -58,15 +62,20 @@ def places(content: bytes) -> dict[Path, Place]:
     return found
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique(repeats: list[str] | None, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) != len(pairs):
-        raise ValueError("repeated key")  # the YAML reader then names it, with its line
+        if repeats is None:
+            raise ValueError("repeated key")  # the YAML reader then names it, with its line
+        repeats += [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
     return value
 
 
 class _Reader:
-    def __init__(self, content: bytes, found: dict[Path, Place] | None) -> None:
+    def __init__(
+        self, content: bytes, found: dict[Path, Place] | None, repeats: list[str] | None = None
+    ) -> None:
+        self._repeats = repeats
         self._content = content
         self._events: Iterator[Any] = yaml.parse(content, _Loader)
         self._places = found
@@ -128,7 +137,9 @@ class _Reader:
             if type(key) is not yaml.ScalarEvent:
                 raise DocumentError("A key must be text. Quote a value that starts with {.", _line(key))
             if key.value in mapping:
-                raise DocumentError(f"The key {key.value!r} stands twice. Remove one.", _line(key))
+                if self._repeats is None:
+                    raise DocumentError(f"The key {key.value!r} stands twice. Remove one.", _line(key))
+                self._repeats.append(key.value)
             if self._places is not None:
                 self._places[*path, key.value] = Place(_line(key), "")
             value = self._value(next(self._events), (*path, key.value))

@@ -16,16 +16,24 @@ class CredentialSettings(Section, kw_only=True):
     username: str | None = None
     header: Text | None = None
     query: Text | None = None
+    cookie: Text | None = None
 
 
 class Credential:
     def __init__(self, settings: CredentialSettings, secrets: Secrets) -> None:
-        if settings.query and (settings.header or settings.type != "api_key"):
-            raise SpecError("Only an api_key with no `header` can go in the query. Remove one.", "query")
+        places = [place for place in ("header", "query", "cookie") if getattr(settings, place)]
+        if len(places) > 1:
+            raise SpecError(f"A credential goes in a {' or a '.join(places)}. Remove one.", places[-1])
+        if places and places != ["header"] and settings.type != "api_key":
+            raise SpecError(f"Only an api_key can go in the {places[0]}. Remove it.", places[0])
+        if settings.cookie and not is_header_name(settings.cookie):
+            raise SpecError(f"{settings.cookie!r} is not a cookie name. Correct it.", "cookie")
         if settings.username is not None and settings.type != "basic":
             raise SpecError("Only a basic credential has a username. Remove it.", "username")
         default_header = "x-api-key" if settings.type == "api_key" else "authorization"
-        self.header = None if settings.query else (settings.header or default_header).lower()
+        self.place = places[0] if places else "header"
+        self.name = settings.query or settings.cookie or (settings.header or default_header).lower()
+        self.header = self.name if self.place == "header" else None
         if self.header and not is_header_name(self.header):
             raise SpecError(f"{settings.header!r} is not a header name. Correct it.", "header")
         with under("secret"):
@@ -40,8 +48,13 @@ class Credential:
             self._presented = (secret, self._present(secret))
         if self.header:
             request.headers[self.header] = self._presented[1]
-        else:
+        elif self.place == "query":
             request.query.append(self._presented[1])
+        else:
+            # A redirected request is signed again.
+            cookies = request.headers.get("cookie", "").split("; ")
+            others = [cookie for cookie in cookies if cookie and not cookie.startswith(f"{self.name}=")]
+            request.headers["cookie"] = "; ".join([*others, f"{self.name}={self._presented[1]}"])
 
     def _present(self, secret: str) -> str:
         settings = self._settings

@@ -64,6 +64,10 @@ class Secrets:
         self._known.append(Secret(reference, self))
         return self._known[-1]
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self._known)
+
     def unavailable(self) -> list[str]:
         reasons = []
         for secret in self._known:

@@ -27,6 +27,8 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 5
 _MAX_ERROR_BODY = 4_000
 
+Signer = Callable[[HttpRequest], None]
+
 
 class HttpAdapter(Adapter):
     settings_type = HttpSettings
@@ -58,6 +60,7 @@ class HttpAdapter(Adapter):
         if settings.credential:
             with source.at("credential").catching():
                 self._credential = Credential(settings.credential, self.secrets)
+        self.sign: Signer | None = self._credential.sign if self._credential else None
 
     def add_instance(self, target: InstanceSettings) -> None:
         target.check()
@@ -83,9 +86,20 @@ class HttpAdapter(Adapter):
             f"{mapping.method} {mapping.path or '/'} on {self.name}", self.sender(mapping, tool.effect)
         )
 
-    def sender(self, build: Callable[[dict[str, Any]], HttpRequest], effect: Effect) -> Handler:
-        """A handler that sends what `build` makes of the arguments."""
-        key_header = self._settings.idempotency_header.lower() if effect == "keyed" else None
+    def sender(
+        self,
+        build: Callable[[dict[str, Any]], HttpRequest],
+        effect: Effect,
+        *,
+        key_header: str | None = None,
+        sign: Signer | None = None,
+    ) -> Handler:
+        """A handler that sends what `build` makes of the arguments.
+
+        `key_header` and `sign` replace the backend's idempotency header and its credential.
+        """
+        key_header = key_header or (self._settings.idempotency_header.lower() if effect == "keyed" else None)
+        sign = sign or self.sign
         max_bytes, max_nesting = self.limits.reply_bytes, self.limits.nesting
 
         async def send(call: InvocationRequest) -> InvocationResponse:
@@ -102,8 +116,8 @@ class HttpAdapter(Adapter):
                 request.headers[key_header] = call.call_id
             if call.etags and effect != "read" and (etag := call.etags.get(self.name + request.path)):
                 request.headers.setdefault("if-match", etag)
-            if self._credential:
-                self._credential.sign(request)
+            if sign:
+                sign(request)
 
             client = self._clients[call.instance]
             started = monotonic()
@@ -112,7 +126,7 @@ class HttpAdapter(Adapter):
                     request, call.attempt_timeout_s, max_bytes, is_write=effect != "read"
                 )
                 if reply.status in _REDIRECTS and effect == "read":
-                    reply = await self._follow(client, request, reply, started + call.attempt_timeout_s)
+                    reply = await self._follow(client, request, reply, started + call.attempt_timeout_s, sign)
             except TransportFailure as failure:
                 return judge_failure(self.name, failure, call.attempt_timeout_s)
 
@@ -136,7 +150,7 @@ class HttpAdapter(Adapter):
         return send
 
     async def _follow(
-        self, client: HttpClient, request: HttpRequest, reply: HttpReply, until: float
+        self, client: HttpClient, request: HttpRequest, reply: HttpReply, until: float, sign: Signer | None
     ) -> HttpReply:
         """Follows a read's redirects under the backend's URL only, where its credential belongs."""
         base = f"{client.origin}{client.prefix}/"
@@ -163,8 +177,8 @@ class HttpAdapter(Adapter):
                 request.headers,
                 request.body if repeats else None,
             )
-            if self._credential:
-                self._credential.sign(request)
+            if sign:
+                sign(request)
             reply = await client.send(request, until - monotonic(), self.limits.reply_bytes, is_write=False)
         return reply
 
