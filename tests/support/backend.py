@@ -148,7 +148,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.seen.append(seen)
         self.server.behaviour(seen.path)(self, seen)
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_QUERY = do_COPY = serve
 
     def log_message(self, *arguments):
         pass

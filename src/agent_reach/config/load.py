@@ -56,6 +56,12 @@ def find_config(path: str | os.PathLike[str] | None) -> Path:
     raise ConfigError([Fault(str((found or candidates)[0]), 1, message)])
 
 
+def config_to_edit(path: str | None) -> Path:
+    """The config file, or the place where a new one belongs."""
+    usual = (Path(DEFAULT_CONFIG).with_suffix(suffix) for suffix in _SUFFIXES)
+    return Path(path) if path else next(filter(Path.exists, usual), Path(DEFAULT_CONFIG))
+
+
 def load(path: str | os.PathLike[str] | None = None) -> Config:
     file, report = find_config(path), Report()
     documents = read(file, report) or [Source({}, File(file), report)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote, urljoin, urlsplit
 
 from ...config.load import Config
@@ -31,7 +31,7 @@ Signer = Callable[[HttpRequest], None]
 
 
 class HttpAdapter(Adapter):
-    settings_type = HttpSettings
+    settings_type: ClassVar[type[HttpSettings]] = HttpSettings
     keeps_time = True
 
     def __init__(self, name: str, settings: HttpSettings, source: Source, config: Config) -> None:

@@ -1,0 +1,1 @@
+"""Imports the operations of a Swagger 2.0 or OpenAPI 3 document as tools."""
