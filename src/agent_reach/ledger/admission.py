@@ -42,7 +42,7 @@ async def _meet_key(ledger: Ledger, draft: Row, earlier: Row, deadline: float) -
     row = await _wait_out(ledger, earlier, RUNNING, deadline)
     # Calls that waited for one attempt share its answer. Otherwise a key that sent nothing is free.
     if row.state == "released" and not (earlier.state in RUNNING and row.owner):
-        await ledger.store.swap(ledger.steps.amend(row, key=None))
+        await ledger.store.free_key(row)
         return None
     if row.undelivered and row.state not in RUNNING:
         return Answered(answers.replayed(row), await ledger.set_delivered(row, True))

@@ -38,6 +38,7 @@ class Row(Struct, kw_only=True, gc=False):
     declared: bool  # the operator declared the effect
     on_repeat: OnRepeat
     revision: str
+    key: bytes | None = None
     fingerprint: bytes
     twin: bytes  # the same for calls that count as repeats of each other
     looks_for_twin: bool
@@ -48,7 +49,6 @@ class Row(Struct, kw_only=True, gc=False):
     version: int = 0  # what a compare-and-set compares
     epoch: int = 0  # counts claims, so that a holder who lost one can't act on the next
     owner: str = ""  # the process that holds the claim, or that finished the call
-    key: bytes | None = None
     due: float = NEVER  # when a lease or an approval lapses, or the next lookup is made
     undelivered: bool = False  # the caller never got the answer
     approved: bool = False

@@ -29,18 +29,22 @@ MIGRATIONS = [
             events BLOB NOT NULL, arguments BLOB NOT NULL, answer BLOB
         )""",
         "CREATE UNIQUE INDEX calls_by_key ON calls (key) WHERE key IS NOT NULL",
-        "CREATE INDEX guarding_calls ON calls (twin, guards_until) WHERE guards_until > 0",
+        # Nearly every `confirm` row guards, so that index needn't change with a row's state.
+        "CREATE INDEX confirm_twins ON calls (twin) WHERE on_repeat = 'confirm'",
+        "CREATE INDEX other_twins ON calls (twin) WHERE on_repeat != 'confirm' AND guards_until > 0",
         "CREATE INDEX unfinished_calls ON calls (state, due) "
         "WHERE state IN ('claimed', 'sent', 'held', 'unknown')",
         "CREATE TABLE owners (id TEXT PRIMARY KEY, replied_until REAL NOT NULL)",
     ],
 ]
+_TWIN_INDEXES = ("on_repeat = 'confirm'", "on_repeat != 'confirm' AND guards_until > 0")
+_GUARDED = " OR ".join(
+    f"EXISTS (SELECT 1 FROM calls WHERE twin = NEW.twin AND {index} AND guards_until > NEW.created)"
+    for index in _TWIN_INDEXES
+)
 # A trigger sees the rows that the same statement has just inserted, which a WHERE clause would not.
-_TWIN_GUARD = """
-    CREATE TEMP TRIGGER twin_guard BEFORE INSERT ON calls
-    WHEN NEW.looks_for_twin AND EXISTS (
-        SELECT 1 FROM calls WHERE twin = NEW.twin AND guards_until > 0 AND guards_until > NEW.created
-    ) BEGIN SELECT RAISE(IGNORE); END"""
+_TWIN_GUARD = f"""CREATE TEMP TRIGGER twin_guard BEFORE INSERT ON calls
+    WHEN NEW.looks_for_twin AND ({_GUARDED}) BEGIN SELECT RAISE(IGNORE); END"""
 
 _FIELDS = Row.__struct_fields__
 _CHANGING = _FIELDS[_FIELDS.index("state") :]
@@ -107,9 +111,16 @@ class SqliteLedger:
     async def by_key(self, key: bytes) -> Row | None:
         return next(iter(await self._rows("key = ?", key)), None)
 
+    async def free_key(self, row: Row) -> None:
+        free = "UPDATE calls SET key = NULL WHERE id = ? AND state = 'released'"
+        await self._database.write(lambda connection: connection.execute(free, (row.id,)).rowcount)
+
     async def twins(self, twin: bytes, now: float) -> list[Row]:
-        order = "ORDER BY guards_until DESC LIMIT 50"
-        return await self._rows(f"twin = ? AND guards_until > 0 AND guards_until > ? {order}", twin, now)
+        guarding = " UNION ".join(
+            f"SELECT seq FROM calls WHERE twin = ?1 AND {index} AND guards_until > ?2"
+            for index in _TWIN_INDEXES
+        )
+        return await self._rows(f"seq IN ({guarding}) ORDER BY guards_until DESC LIMIT 50", twin, now)
 
     async def wrote_since(self, row: Row) -> bool:
         later = "seq > (SELECT seq FROM calls WHERE id = ?) AND caller = ? AND user IS ? AND backend = ?"

@@ -5,12 +5,13 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ..core.state import make_state_dir
+from .worker import Worker
 
 log = logging.getLogger("agent_reach")
 
@@ -20,10 +21,13 @@ Batch = Callable[[sqlite3.Connection, list[Any]], Sequence[Any]]
 _Queue = dict[Batch, tuple[list[Any], list[asyncio.Future[Any]]]]
 
 _LOCK_WAIT_S = 3
+_QUIET_TURNS = 6  # of the event loop: about as many as a request takes to get here
+_MAX_GATHER_S = 0.003
 _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
     "fullfsync = ON",  # without it, macOS only hands the data to the drive
+    "temp_store = MEMORY",
     "cache_size = -16000",
     "wal_autocheckpoint = 8000",
     "journal_size_limit = 67108864",
@@ -45,11 +49,12 @@ class Database:
         self.working = True
         self._migrations = migrations
         self._setup = setup
-        self._writing = ThreadPoolExecutor(1, "store-writer")
-        self._reading = ThreadPoolExecutor(1, "store-reader")
+        self._writing = Worker("store-writer")
+        self._reading = Worker("store-reader")
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._queue: _Queue = {}
+        self._submitted = 0
         self._committer: asyncio.Task[None] | None = None
 
     def submit(self, batch: Batch, item: Any) -> asyncio.Future[Any]:
@@ -60,6 +65,7 @@ class Database:
             self._queue[batch] = ([], [])
         items, futures = self._queue[batch]
         items.append(item)
+        self._submitted += 1
         futures.append(self._committer.get_loop().create_future())
         return futures[-1]
 
@@ -69,16 +75,16 @@ class Database:
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Sees all that was committed before, and never waits for a writer."""
-        return await asyncio.get_running_loop().run_in_executor(self._reading, self._read, work)
+        return await self._reading.run(partial(self._read, work))
 
     async def _commit_queued(self) -> None:
-        loop = asyncio.get_running_loop()
         try:
             while self._queue:
+                await self._gather()
                 queue, self._queue = self._queue, {}
                 futures = [future for _, futures in queue.values() for future in futures]
                 try:
-                    results = await loop.run_in_executor(self._writing, self._commit, queue)
+                    results = await self._writing.run(partial(self._commit, queue))
                     self.working = True
                 except Exception as error:
                     if self.working:
@@ -93,6 +99,13 @@ class Database:
                         future.set_result(result)
         finally:
             self._committer = None
+
+    async def _gather(self) -> None:
+        """Lets the calls that are already on their way join in. A commit costs as much as ten rows."""
+        quiet_turns, size, give_up = 0, self._submitted, time.monotonic() + _MAX_GATHER_S
+        while quiet_turns < _QUIET_TURNS and time.monotonic() < give_up:
+            await asyncio.sleep(0)
+            quiet_turns, size = quiet_turns + 1 if size == self._submitted else 0, self._submitted
 
     def _commit(self, queue: _Queue) -> list[Any]:
         try:
@@ -146,11 +159,11 @@ class Database:
     async def close(self) -> None:
         if self._committer:
             await self._committer
-        loop = asyncio.get_running_loop()
         for thread, connection in ((self._reading, self._reader), (self._writing, self._writer)):
             if connection:
                 with suppress(sqlite3.Error):
-                    await loop.run_in_executor(thread, connection.close)
+                    await thread.run(connection.close)
+            thread.stop()
         self._reader = self._writer = None
 
 
