@@ -5,9 +5,9 @@ from agent_reach.core.codes import CODES
 
 print("""# Errors
 
-These are all the values of `error.code`. The layer says what went wrong: the request itself (`intent`), a rule
-(`policy`), or the way to the backend (`dispatch`). Read `side_effect`, and not the code, to learn whether anything
-was changed. `scripts/error_reference.py` writes this page.
+These are all the values of `error.code`. The layer says what went wrong: the request itself
+(`intent`), a rule (`policy`), or the way to the backend (`dispatch`). Read `side_effect`, and not the
+code, to learn whether anything was changed. `scripts/error_reference.py` writes this page.
 
 | Code | Layer | HTTP | Meaning |
 |---|---|---|---|""")

@@ -45,9 +45,17 @@ MUTATIONS = {
         ("core/verdicts.py", 'return in_doubt("timeout", ', 'return refused("timeout", '),
     ],
 }
+# The test that must notice. Naming it keeps a failure for some other reason from counting.
+TESTS = {
+    "look, then execute": "test_200_concurrent_calls",
+    "freeing an expired `sent`": "TestTransitions",
+    "marking after sending": "test_a_repeat_after_a_kill",
+    "no epoch check": "test_a_holder_who_lost_its_claim",
+    "a timeout taken as failure": "test_a_late_answer_settles",
+}
 
 
-def failing_test(edits: list[tuple[str, str, str]]) -> str | None:
+def failing_test(edits: list[tuple[str, str, str]], tests: str) -> str | None:
     with tempfile.TemporaryDirectory() as folder:
         package = shutil.copytree(ROOT / "src/agent_reach", Path(folder, "agent_reach"))
         for name, text, replacement in edits:
@@ -55,7 +63,7 @@ def failing_test(edits: list[tuple[str, str, str]]) -> str | None:
             if source.count(text) != 1:
                 sys.exit(f"{name} has changed. Update this mutation: {text!r}")
             (package / name).write_text(source.replace(text, replacement))
-        pytest = [sys.executable, "-m", "pytest", "-qx", "-n2", "--tb=no", "--timeout=30", "tests/ledger"]
+        pytest = [sys.executable, "-m", "pytest", "-qx", "--tb=no", "-k", tests, "tests/ledger"]
         done = subprocess.run(
             pytest, cwd=ROOT, env=os.environ | {"PYTHONPATH": folder}, capture_output=True, text=True
         )
@@ -63,11 +71,11 @@ def failing_test(edits: list[tuple[str, str, str]]) -> str | None:
 
 
 def main() -> int:
-    if failure := failing_test([]):
+    if failure := failing_test([], " or ".join(TESTS.values())):
         sys.exit(f"The tests fail without a mutation: {failure}")
     survivors = 0
     for name, edits in MUTATIONS.items():
-        failure = failing_test(edits)
+        failure = failing_test(edits, TESTS[name])
         survivors += failure is None
         print(f"{name}: {failure or 'SURVIVED'}", flush=True)
     return int(survivors > 0)

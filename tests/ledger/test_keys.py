@@ -29,9 +29,10 @@ def test_a_backend_that_acts_and_then_fails_sees_one_effect_through_every_front(
         for method, fault, reused in cases:
             arguments = {"id": uuid.uuid4().hex}
             backend.script(path := f"/{arguments['id']}", faults[fault])
+            options = {"timeout_ms": 150} if fault == "stall" else {}
             if reused:
                 front.call("warm")
-            while (first := front.call(method, arguments, timeout_ms=150))["side_effect"] == "none":
+            while (first := front.call(method, arguments, **options))["side_effect"] == "none":
                 pass  # on a busy machine the deadline can pass before the send
             again = front.call(method, arguments)
             assert (first["status"], again["status"], again["replayed"]) == ("unknown", "unknown", True)
