@@ -119,7 +119,7 @@ def test_a_bad_mcp_request_gets_a_protocol_error_and_calls_nothing(server, backe
     assert len(backend.seen) == before
 
 
-def test_the_direct_path_and_the_sdk_give_the_same_result(server):
+def test_a_name_header_may_be_in_base64(server):
     def result(name_header):
         body = rpc(arguments={"id": 2**63}, _meta=ENVELOPE)
         result = server.request("POST", "/mcp", body, headers=STATELESS | {"mcp-name": name_header})[1][

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
 from .access.callers import UnknownCaller
 from .config.source import SpecError
@@ -202,6 +202,7 @@ class Calls:
                 await shape.Projection(tool).apply(answer)
             except SpecError:
                 answer.payload = None
+        answer.original = UNSET
         record = CallRecord(
             **{name: getattr(answer, name) for name in InvocationResponse.__struct_fields__},
             timeline=[Event(answers.timestamp(at), what) for at, what in row.timeline()],

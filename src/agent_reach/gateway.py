@@ -200,21 +200,35 @@ class Gateway:
         return self._paths[tool]
 
     async def _not_found(self, request: InvocationRequest) -> InvocationResponse:
+        for backend in self._troubled(request.caller):
+            if not backend.imported and request.tool.startswith((f"{backend.name}.", f"{backend.name}_")):
+                message = f"{backend.trouble} Its tools aren't known yet, so nothing was called."
+                return failure("backend_unavailable", message, retryable=True)
         nearest = await asyncio.to_thread(self.registry.suggest, request.tool, request.caller)
         names = [tool.name_for(request) for tool in nearest]
         advice = f"Did you mean {' or '.join(names)}?" if names else "List the tools, and use an exact name."
         message = f"No tool is named {jsontext.excerpt(request.tool, 100)}, so nothing was called. {advice}"
         return failure("tool_not_found", message, details={"suggestions": names})
 
+    def _troubled(self, caller: Caller) -> list[Adapter]:
+        """The backends that are down, and so may not have listed tools that this caller could use."""
+        return [
+            backend
+            for name, backend in self.backends.items()
+            if backend.trouble and any(caller.holds(f"{name}:{right}") for right in ("read", "write"))
+        ]
+
     def health(self, caller: Caller) -> dict[str, Any]:
         """The state of each module, as far as this caller's tools depend on it."""
         tools, now = self.registry.visible_to(caller), monotonic()
         backends = {}
-        for backend in {tool.adapter for tool in tools if not tool.built_in}:
+        for backend in {tool.adapter for tool in tools if not tool.built_in}.union(self._troubled(caller)):
             states = [instance.breaker.state(now) for instance in backend.instances or ()]
             working = backend.instances is None or "closed" in states or "half_open" in states
             status = "down" if not working else "ok" if set(states) <= {"closed"} else "degraded"
             backends[backend.name] = {"status": status, "breakers": states}
+            if backend.trouble:
+                backends[backend.name] |= {"status": "down", "reason": backend.trouble}
         all_up = all(backend["status"] == "ok" for backend in backends.values())
         modules: dict[str, dict[str, Any]] = {
             "registry": {"status": "ok", "tools": len(tools)},

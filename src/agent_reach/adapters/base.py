@@ -46,6 +46,7 @@ class Adapter(ABC):
         self.secrets = Secrets(config.folder)
         self.retry_budget = RetryBudget()
         self.instances: list[Instance] | None = None  # None where there is nothing to break or queue for
+        self.trouble: str | None = None  # why it is known to be down, where no breaker would show it
         # The tools that the backend declares itself. Whoever replaces them after `start` calls `on_change`.
         self.imported: list[DeclaredTool] = []
         self.on_change: Callable[[], None] = lambda: None

@@ -21,3 +21,13 @@ def is_binary(value: Any) -> bool:
         and isinstance(value.get("content_type"), str)
         and isinstance(value.get("data"), str)
     )
+
+
+def media_in(block: dict[str, Any]) -> dict[str, str] | None:
+    """The bytes in an MCP content block, in the form above; None if it holds none."""
+    holder = block.get("resource") if block.get("type") == "resource" else block
+    data = holder.get("data", holder.get("blob")) if isinstance(holder, dict) else None
+    if not isinstance(holder, dict) or not isinstance(data, str):
+        return None
+    content_type = str(holder.get("mimeType") or "application/octet-stream")
+    return {"content_type": content_type, "encoding": "base64", "data": data}

@@ -9,7 +9,7 @@ class Caller:
 
     def __init__(self, name: str, scopes: Sequence[str], tools: Sequence[str] | None = None) -> None:
         self.name = name
-        self._holds = wildcards(scopes).fullmatch
+        self.holds = wildcards(scopes).fullmatch
         self._lists = wildcards(["*"] if tools is None else tools).fullmatch
 
     def refusal(self, tool: str, scopes: Iterable[str]) -> str | None:
@@ -17,7 +17,7 @@ class Caller:
         if not self._lists(tool):
             return f"it is not among callers.{self.name}.tools"
         for scope in scopes:
-            if not self._holds(scope):
+            if not self.holds(scope):
                 return f"it needs the scope {scope!r}, which is not among callers.{self.name}.scopes"
         return None
 

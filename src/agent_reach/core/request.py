@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypedDict
 from msgspec import Meta, Struct
 
 from .caller import NOBODY, Caller
+from .peer import Peer
 
 Label = Annotated[str, Meta(min_length=1, max_length=255)]
 
@@ -40,6 +41,7 @@ class InvocationRequest(CallOptions):
     arguments: Any = {}
     caller: Caller = NOBODY
     for_model: bool = False  # a model will read the result, so the token budget applies
+    peer: Peer | None = None  # an MCP client, which hears of progress and can be asked for input
     fresh: bool = False  # no stored answer will do
 
     call_id: str = ""

@@ -34,6 +34,8 @@ class InvocationResponse(Struct, kw_only=True):
     trace_id: str = ""
     payload: Any = field(default=None, name="data")
     summary: str | UnsetType = UNSET
+    # An MCP server's result as it was sent. It is stored with the answer, and reaches MCP clients alone.
+    original: dict[str, Any] | UnsetType = UNSET
     replayed: bool = False
     error: CallError | None = None
     duration_ms: float = 0.0

@@ -82,7 +82,18 @@ def _listening_on(attempt: Handler, backend: str, listen_s: float, keeper: Keepe
             finally:
                 wake()
 
-        task, timer = loop.create_task(patiently()), loop.call_later(timeout_s, wake)
+        timer: asyncio.TimerHandle
+
+        def time_out() -> None:
+            """The timeout starts again when the client has answered a question."""
+            nonlocal timer
+            due = min(request.peer.last_input + timeout_s, request.deadline) if request.peer else 0
+            if (left_s := due - monotonic()) > 0:
+                timer = loop.call_later(min(left_s, timeout_s), time_out)
+            else:
+                wake()
+
+        task, timer = loop.create_task(patiently()), loop.call_later(timeout_s, time_out)
         try:
             await woken
         finally:

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import UNSET
+
 from ..config.source import under
-from ..core.binary import is_binary
+from ..core.binary import is_binary, media_in
 from ..core.handler import Handler
 from ..core.jsontext import encode
 from ..core.request import InvocationRequest
@@ -27,6 +29,8 @@ def stage(tool: Tool, services: Services) -> Stage:
 
     def bound(request: InvocationRequest, response: InvocationResponse) -> None:
         max_tokens = request.max_tokens or default_tokens
+        if response.original is not UNSET and _keep_blocks(response, max_tokens * BYTES_PER_TOKEN):
+            return
         text = encode(response.payload)
         if len(text) > max_tokens * BYTES_PER_TOKEN and not bounds_itself and not is_binary(response.payload):
             preview = Preview(response.payload, max_tokens * BYTES_PER_TOKEN - _ENVELOPE_BYTES)
@@ -44,16 +48,44 @@ def stage(tool: Tool, services: Services) -> Stage:
             response = await inner(request)
             if response.payload is not None:
                 if projection.steps:
+                    whole = response.payload
                     await projection.apply(response)
+                    if response.payload is not whole:
+                        response.original = UNSET
                 if request.for_model or request.max_tokens:
                     bound(request, response)
                 if response.error:  # an earlier call's result, which must not pass for this one's
                     response.error.details["result"], response.payload = response.payload, None
+                    response.original = UNSET
+            if request.peer is None:
+                response.original = UNSET
             return response
 
         return shape
 
     return Stage("shape", ", ".join([*projection.steps, f"about {default_tokens} tokens for a model"]), wrap)
+
+
+def _keep_blocks(response: InvocationResponse, max_bytes: int) -> bool:
+    """Whether an MCP server's result fits, its media aside. If not, the media alone stay in `original`,
+    and the rest is left in the payload to be cut."""
+    assert response.original is not UNSET
+    blocks, structured = response.original["content"], response.original.get("structuredContent")
+    if len(encode(response.original)) <= max_bytes:
+        return True
+    media = [found["data"].encode() for found in map(media_in, blocks) if found]
+    rest = [block for block in blocks if not media_in(block)]
+    # Servers often repeat an image in the structured content.
+    text = encode(structured)
+    structured_fits = len(text) - sum(len(data) for data in media if data in text) <= max_bytes
+    if structured_fits and len(encode(rest)) <= max_bytes:
+        return True
+    if structured is None and media:
+        response.payload = rest
+    elif structured is not None and structured_fits:
+        response.payload = {"structured": structured, "content": rest}
+    response.original = {"media": [block for block in blocks if media_in(block)]}
+    return False
 
 
 class Projection:

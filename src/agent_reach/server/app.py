@@ -75,5 +75,6 @@ class App:
     async def _describe(self, exchange: Exchange) -> Reply:
         return Reply(200, encode(describe_api(self._rest)))
 
-    async def close(self) -> None:
-        await self._mcp.close()
+    def close(self) -> None:
+        """Ends the streams that would never end by themselves."""
+        self._mcp.close()

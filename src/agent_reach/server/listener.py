@@ -60,8 +60,8 @@ async def listen(
             yield Listening(url, authenticator.key_file)
         finally:
             server.should_exit = True
+            app.close()
             await serving
-            await app.close()
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -1,5 +1,5 @@
-"""The MCP interface.
+"""The MCP interface, in every revision.
 
-A plain `tools/call` is served directly, at a tenth of the SDK's cost. Everything else, and any
-call that is not plainly well formed, goes to the SDK. Both end in `tools.call_tool`.
+`http` and `stdio` turn messages into `requests`, and `service` answers them. The gateway mostly relays
+JSON between revisions, so it speaks JSON-RPC itself: one path, at a tenth of the SDK's cost.
 """

@@ -1,120 +1,181 @@
 """MCP over streamable HTTP."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import lru_cache
-from importlib import import_module
-from typing import Any
+from weakref import WeakKeyDictionary
 
+from ...adapters.mcp import protocol
+from ...adapters.mcp.headers import NAMED_BY, Mirrors, mirrored, mirrors, unwrap
+from ...adapters.mcp.protocol import HEADER_MISMATCH, INVALID_REQUEST, VERSION_KEY, Id, RpcError
 from ...core.calls import too_large
-from ...core.codes import CODES
-from ...core.jsontext import encode
-from ...core.response import InvocationResponse
+from ...core.peer import Json
 from ...gateway import Gateway
 from ...registry.tool import Tool
-from ..exchange import BodyTooLarge, Exchange, Message, Receive, Reply, Scope, Send
+from ..exchange import BodyTooLarge, Exchange, Reply
 from ..routes import Route
-from . import direct
+from . import requests
+from .requests import Client, Request
+from .service import Service
+from .sessions import Sessions
+from .stream import EventStream, accepts_events
 
-_AsgiApp = Callable[[Scope, Receive, Send], Awaitable[None]]
-_STATELESS = direct.STATELESS_VERSION.encode()
-_HANDSHAKE = {None, *(version.encode() for version in direct.HANDSHAKE_VERSIONS)}
+_HANDSHAKE = {None: "2025-03-26"} | {version.encode(): version for version in protocol.HANDSHAKE_VERSIONS}
 _ROUTING_HEADERS = (b"mcp-protocol-version", b"mcp-method", b"mcp-name")
+_STATELESS_STATUS = {protocol.METHOD_NOT_FOUND: 404, protocol.MISSING_CAPABILITY: 400}
+_NO_SESSION = RpcError(INVALID_REQUEST, "This session has ended, or is another caller's. Initialize again.")
 
 
 class McpEndpoint:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._sdk: asyncio.Future[_AsgiApp] | None = None
-        self._sdk_task: asyncio.Task[None] | None = None
+        self._service = Service(gateway)
+        self._sessions = Sessions()
+        self._standing: dict[Client, asyncio.Event] = {}  # set to end the client's GET stream
+        self._marked: WeakKeyDictionary[Tool, Mirrors] = WeakKeyDictionary()
         self.routes = [
-            Route(method, path, "caller", self.post if method == "POST" else self._through_sdk, "MCP.")
-            for method in ("POST", "GET", "DELETE")
+            Route(method, path, "caller", handler, "MCP.")
+            for method, handler in (("POST", self.post), ("GET", self.get), ("DELETE", self.delete))
             for path in ("/mcp", "/mcp/")
         ]
 
     async def post(self, exchange: Exchange) -> Reply | None:
-        limits = self._gateway.limits
+        headers, limits = exchange.headers, self._gateway.limits
+        if fault := _media_fault(headers.get(b"content-type"), headers.get(b"accept")):
+            return fault
         try:
-            body = await exchange.body(limits.request_bytes)
-            message = direct.parse(body, limits.nesting)
+            message = requests.parse(
+                await exchange.body(limits.request_bytes), limits.request_bytes, limits.nesting
+            )
         except BodyTooLarge:
-            message = too_large(limits.request_bytes)
-        if isinstance(message, InvocationResponse) and message.error:
-            return Reply(CODES[message.error.code].http_status, direct.protocol_error(message))
-        version = exchange.headers.get(b"mcp-protocol-version")
-        stateless = version == _STATELESS
-        if (
-            direct.is_plain_call(message, stateless=stateless)
-            and _speaks_json(exchange.headers.get(b"content-type"), exchange.headers.get(b"accept"))
-            and (
-                self._headers_agree(exchange, message["params"]["name"])
-                if stateless
-                else version in _HANDSHAKE
-            )
-        ):
-            return Reply(
-                200, await direct.answer_call(self._gateway, exchange.caller, message, stateless=stateless)
-            )
-        await self._through_sdk(exchange, body)
+            return _refusal(413, requests.refusal(too_large(limits.request_bytes)))
+        except RpcError as error:
+            return _refusal(413 if str(error).startswith("too_large") else 400, error)
+
+        version = _HANDSHAKE.get(headers.get(b"mcp-protocol-version"))
+        stateless = version is None or requests.declared_version(message) is not None
+        method = message.get("method")
+        client: Client | None
+        if stateless or method == "initialize" or b"mcp-session-id" not in headers:
+            client = Client(exchange.caller, version or "")
+        elif (client := self._sessions.find(exchange.caller, headers[b"mcp-session-id"])) is None:
+            return _refusal(404, _NO_SESSION, message.get("id"))
+        if method is None or "id" not in message:
+            client.hear(message)
+            return Reply(202, b"")
+        if method == "initialize" and requests.declared_version(message) is None:
+            stateless = False  # it proposes its version in the body, and may send any in the header
+
+        stream = EventStream(exchange)
+        try:
+            request = Request(message, client, stream.send, stateless)
+            if stateless:
+                self._check_headers(exchange, request)
+        except RpcError as error:
+            return _refusal(400, error, message["id"])
+        request.task = exchange.scope["state"]["connection"].task
+        try:
+            outcome = await self._service.answer(request)
+            if outcome is None or stream.writer:
+                await stream.finish(None if outcome is None else protocol.response(request.id, outcome))
+                return None
+        finally:
+            if stream.writer:
+                stream.writer.cancel()
+        body = protocol.response(request.id, outcome)
+        if isinstance(outcome, RpcError):
+            return Reply(_STATELESS_STATUS.get(outcome.code, 200) if stateless else 200, body)
+        if method == "initialize":
+            return Reply(200, body, ((b"mcp-session-id", self._sessions.add(client)),))
+        return Reply(200, body)
+
+    def _check_headers(self, exchange: Exchange, request: Request) -> None:
+        """A proxy in front may have judged the request by its headers, so they must match its body."""
+        headers, params, version = exchange.headers, request.params, request.params["_meta"][VERSION_KEY]
+        key = NAMED_BY.get(request.method)
+        name = params.get(key) if key else None
+        if headers.get(b"mcp-protocol-version") != version.encode() or exchange.repeats(_ROUTING_HEADERS):
+            raise _mismatch("Mcp-Protocol-Version")
+        if headers.get(b"mcp-method") != request.method.encode():
+            raise _mismatch("Mcp-Method")
+        if name is not None and unwrap(headers.get(b"mcp-name")) != name:
+            raise _mismatch("Mcp-Name")
+        requests.check_version(version)
+        if request.method != "tools/call" or not (tool := self._gateway.registry.find(name or "")):
+            return
+        if (marked := self._marked.get(tool)) is None:
+            marked = self._marked[tool] = mirrors(tool.input_schema)
+        if marked and tool.refusal(request.caller) is None:
+            for header, text in mirrored(marked, params.get("arguments")):
+                sent = headers.get(header.encode())
+                if unwrap(sent) != text or (sent and text is None) or exchange.repeats((header.encode(),)):
+                    raise _mismatch(header)
+
+    async def get(self, exchange: Exchange) -> Reply | None:
+        """The stream on which a session hears of changes."""
+        client = self._session(exchange)
+        if isinstance(client, Reply):
+            return client
+        if not accepts_events(exchange):
+            return _refusal(406, RpcError(INVALID_REQUEST, "Send `Accept: text/event-stream`."))
+        self._end_stream(client)  # a client that reconnects may not know what became of its last one
+        stream = EventStream(exchange)
+        self._standing[client] = ended = asyncio.Event()
+        client.send = stream.send
+        stream.open()
+
+        def tell(method: str, params: Json) -> None:
+            stream.send(protocol.notification(method, params))
+
+        try:
+            with self._service.changes.listening(client.caller, tell):
+                if not self._service.changes.closed.is_set():
+                    await ended.wait()
+            await stream.finish()
+        finally:
+            assert stream.writer is not None
+            stream.writer.cancel()
+            if self._standing.get(client) is ended:
+                self._end_stream(client)
         return None
 
-    def _headers_agree(self, exchange: Exchange, name: str) -> bool:
-        """The stateless revision repeats parts of the body in headers, and they must match."""
-        tool = self._gateway.registry.find(name)
-        return (
-            exchange.headers.get(b"mcp-method") == b"tools/call"
-            and exchange.headers.get(b"mcp-name") == name.encode()
-            and not (tool and _mirrors_arguments(tool))
-            and not exchange.repeats(_ROUTING_HEADERS)
-        )
+    async def delete(self, exchange: Exchange) -> Reply:
+        client = self._session(exchange)
+        if isinstance(client, Reply):
+            return client
+        self._end_stream(client)
+        self._sessions.remove(exchange.caller, exchange.headers[b"mcp-session-id"])
+        return Reply(200, b"{}")
 
-    async def _through_sdk(self, exchange: Exchange, body: bytes = b"") -> None:
-        if self._sdk is None:
-            self._sdk = asyncio.get_running_loop().create_future()
-            self._sdk_task = asyncio.create_task(self._run_sdk(self._sdk))
-        handle = await asyncio.shield(self._sdk)
-        unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
+    def _session(self, exchange: Exchange) -> Client | Reply:
+        if (id := exchange.headers.get(b"mcp-session-id")) is None:
+            error = RpcError(INVALID_REQUEST, "Without a session, this route takes POST only.")
+            return Reply(405, protocol.response(None, error), ((b"allow", b"POST"),))
+        return self._sessions.find(exchange.caller, id) or _refusal(404, _NO_SESSION)
 
-        async def receive() -> Message:
-            return unread.pop() if unread else await exchange.receive()
+    def _end_stream(self, client: Client) -> None:
+        client.send = None
+        if ended := self._standing.pop(client, None):
+            ended.set()
 
-        exchange.scope["caller"] = exchange.caller
-        await handle(exchange.scope, receive, exchange.send)
+    def close(self) -> None:
+        self._service.close()
+        self._sessions.close()
+        for client in list(self._standing):
+            self._end_stream(client)
 
-    async def _run_sdk(self, started: "asyncio.Future[_AsgiApp]") -> None:
-        try:
-            sdk = await asyncio.to_thread(import_module, ".sdk", __package__)
-            from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-            def caller_of(context: Any) -> Any:
-                return context.request.scope["caller"]
+def _refusal(status: int, error: RpcError, id: Id | None = None) -> Reply:
+    return Reply(status, protocol.response(id, error))
 
-            manager = StreamableHTTPSessionManager(
-                sdk.build_server(self._gateway, caller_of),
-                stateless=True,
-                json_response=True,
-                max_request_body_size=self._gateway.limits.request_bytes,
-            )
-        except Exception as error:
-            started.set_exception(error)
-            return
-        async with manager.run():
-            started.set_result(manager.handle_request)
-            await asyncio.Event().wait()
 
-    async def close(self) -> None:
-        if self._sdk_task:
-            self._sdk_task.cancel()
-            await asyncio.wait([self._sdk_task])
+def _mismatch(header: str) -> RpcError:
+    return RpcError(HEADER_MISMATCH, f"The header {header} must be sent once, and must match the body.")
 
 
 @lru_cache(64)
-def _speaks_json(content_type: bytes | None, accept: bytes | None) -> bool:
-    accepted = accept is not None and (b"application/json" in accept or b"*/*" in accept)
-    return accepted and (content_type or b"").partition(b";")[0].strip().lower() == b"application/json"
-
-
-@lru_cache(16_384)
-def _mirrors_arguments(tool: Tool) -> bool:
-    return b'"x-mcp-header"' in encode(tool.input_schema)
+def _media_fault(content_type: bytes | None, accept: bytes | None) -> Reply | None:
+    if (content_type or b"").partition(b";")[0].strip().lower() != b"application/json":
+        return _refusal(415, RpcError(INVALID_REQUEST, "Send `Content-Type: application/json`."))
+    if accept and b"application/json" not in accept and b"*/*" not in accept:
+        return _refusal(406, RpcError(INVALID_REQUEST, "Send `Accept: application/json, text/event-stream`."))
+    return None

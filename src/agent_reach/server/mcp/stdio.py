@@ -2,28 +2,18 @@
 
 import asyncio
 import os
-import re
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
 
-import anyio
-import mcp_types as types
-from mcp.shared.message import SessionMessage
-from pydantic import ValidationError
-
-from ...core.calls import too_large
-from ...core.response import InvocationResponse, failure
+from ...adapters.mcp import protocol
+from ...adapters.mcp.lines import Lines
+from ...adapters.mcp.protocol import RpcError
+from ...core.peer import Json
 from ...gateway import Gateway
-from . import direct
-from .sdk import build_server
-from .tools import Json
-
-# The id of a message that can't be parsed, if it stands first or last. Its sender can then stop waiting.
-_ID = re.compile(rb'^\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,)*\s*"id"\s*:\s*(\d{1,15}|"[\w.:-]*")')
-_LAST_ID = re.compile(rb'"id"\s*:\s*(\d{1,15}|"[\w.:-]*")\s*\}\s*$')
+from . import requests
+from .requests import Client, Request
+from .service import Service
 
 
 class StdioServer:
@@ -31,12 +21,11 @@ class StdioServer:
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._service = Service(gateway)
+        self._client = Client(gateway.caller)
         self._output: SimpleQueue[bytes | None] = SimpleQueue()
-        self._calls: dict[str | int, asyncio.Task[None]] = {}
-        self._unanswered: set[str | int] = set()  # requests that are with the SDK
-        self._answered = asyncio.Event()
-        self._stateless: bool | None = None  # the client's first request decides
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._stopping = asyncio.Event()
 
     async def run(self) -> None:
         """Serves until the input ends or `stop` is called, and answers what it has read by then."""
@@ -45,80 +34,68 @@ class StdioServer:
         writer = threading.Thread(target=self._write, args=(wire,), daemon=True)
         writer.start()
         threading.Thread(target=self._read, args=(asyncio.get_running_loop(),), daemon=True).start()
-
-        server = build_server(self._gateway, lambda context: self._gateway.caller)
-        self._to_sdk, sdk_input = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        sdk_output, from_sdk = anyio.create_memory_object_stream[SessionMessage]()
-        async with asyncio.TaskGroup() as self._tasks:
-            self._tasks.create_task(server.run(sdk_input, sdk_output, server.create_initialization_options()))
-            self._tasks.create_task(self._relay(from_sdk))
-            with self._to_sdk:
-                while (line := await self._lines.get()) is not None:
-                    await self._receive(line)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        self._gateway.config.settings.server.shutdown_timeout_ms / 1000
-                    ):
-                        while self._unanswered:
-                            self._answered.clear()
-                            await self._answered.wait()
+        with self._service.changes.listening(self._client.caller, self._tell):
+            await self._stopping.wait()
+        self._service.close()
+        self._client.leave()
+        if self._tasks:
+            timeout_s = self._gateway.config.settings.server.shutdown_timeout_ms / 1000
+            for task in (await asyncio.wait(self._tasks, timeout=timeout_s))[1]:
+                task.cancel()
         self._output.put(None)
         await asyncio.to_thread(writer.join)
 
     def stop(self) -> None:
-        self._lines.put_nowait(None)
+        self._stopping.set()
 
-    async def _receive(self, line: bytes) -> None:
-        limits = self._gateway.limits
-        oversized = len(line) > limits.request_bytes
-        message = too_large(limits.request_bytes) if oversized else direct.parse(line, limits.nesting)
-        if isinstance(message, InvocationResponse):
-            self._output.put(direct.protocol_error(message, _id_in(line)))
-        elif self._stateless is not None and direct.is_plain_call(message, stateless=self._stateless):
-            self._calls[message["id"]] = self._tasks.create_task(self._call(message, self._stateless))
-        else:
-            await self._through_sdk(message, line)
+    def _tell(self, method: str, params: Json) -> None:
+        if self._client.send:
+            self._client.send(protocol.notification(method, params))
 
-    async def _call(self, message: Json, stateless: bool) -> None:
-        try:
-            gateway = self._gateway
-            self._output.put(await direct.answer_call(gateway, gateway.caller, message, stateless=stateless))
-        finally:
-            self._calls.pop(message["id"], None)
-
-    async def _through_sdk(self, decoded: Any, line: bytes) -> None:
-        try:
-            message = types.jsonrpc_message_adapter.validate_python(decoded, by_name=False)
-        except ValidationError:
-            refusal = failure("invalid_request", "This is not a JSON-RPC 2.0 message. Send one on each line.")
-            self._output.put(direct.protocol_error(refusal, _id_in(line)))
+    def _receive(self, line: bytes) -> None:
+        if self._stopping.is_set() or not line.strip():
             return
-        if isinstance(message, types.JSONRPCRequest):
-            self._unanswered.add(message.id)
-            if self._stateless is None:
-                meta = (message.params or {}).get("_meta")
-                enveloped = isinstance(meta, dict) and direct.VERSION_KEY in meta
-                self._stateless = enveloped and message.method != "initialize"
-        elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
-            id = (message.params or {}).get("requestId")
-            if isinstance(id, str | int):
-                self._unanswered.discard(id)
-                if call := self._calls.pop(id, None):
-                    call.cancel()
-        await self._to_sdk.send(SessionMessage(message))
+        limits, client = self._gateway.limits, self._client
+        try:
+            message = requests.parse(line, limits.request_bytes, limits.nesting)
+        except RpcError as error:
+            self._output.put(protocol.response(protocol.id_in(line), error))
+            return
+        if "method" not in message or "id" not in message:
+            if message.get("method") == "notifications/initialized":
+                client.send = self._output.put
+            # Behind the requests already read, which it may cancel.
+            asyncio.get_running_loop().call_soon(client.hear, message)
+            return
+        task = asyncio.create_task(self._answer(message))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
-    async def _relay(self, from_sdk: Any) -> None:
-        async for outgoing in from_sdk:
-            message = outgoing.message
-            self._output.put(message.model_dump_json(by_alias=True, exclude_unset=True).encode())
-            if isinstance(message, types.JSONRPCResponse | types.JSONRPCError) and message.id is not None:
-                self._unanswered.discard(message.id)
-                self._answered.set()
+    async def _answer(self, message: Json) -> None:
+        version = requests.declared_version(message)
+        outcome: Json | RpcError | None
+        try:
+            request = Request(message, self._client, self._output.put, version is not None)
+            if request.stateless:
+                requests.check_version(version)
+        except RpcError as error:
+            outcome = error
+        else:
+            request.task = asyncio.current_task()
+            outcome = await self._service.answer(request)
+        if outcome is not None:
+            self._output.put(protocol.response(message["id"], outcome))
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+        def take(line: bytes) -> None:
+            loop.call_soon_threadsafe(self._receive, line)
+
+        lines = Lines(take, self._gateway.limits.request_bytes)
         with suppress(RuntimeError):  # the loop has closed
-            for line in _input_lines(self._gateway.limits.request_bytes):
-                loop.call_soon_threadsafe(self._lines.put_nowait, line)
+            with suppress(OSError):
+                while chunk := os.read(0, 2**16):
+                    lines.feed(chunk)
+            lines.feed(b"\n")
             loop.call_soon_threadsafe(self.stop)
 
     def _write(self, descriptor: int) -> None:
@@ -127,22 +104,3 @@ class StdioServer:
                 wire.write(line + b"\n")
                 if self._output.empty():
                     wire.flush()
-
-
-def _input_lines(max_bytes: int) -> Iterator[bytes]:
-    """Of a line over the limit, only the start and the end are kept."""
-    with open(0, "rb", closefd=False) as stdin:
-        while line := stdin.readline(max_bytes + 1):
-            rest, end = line, b""
-            while len(line) > max_bytes and rest and not rest.endswith(b"\n"):
-                rest = stdin.readline(max_bytes)
-                end = (end + rest)[-200:]
-            if line.strip():
-                yield line + end
-
-
-def _id_in(line: bytes) -> str | int | None:
-    found = _ID.match(line[:200]) or _LAST_ID.search(line[-200:])
-    if found is None:
-        return None
-    return int(found[1]) if found[1].isdigit() else found[1][1:-1].decode()

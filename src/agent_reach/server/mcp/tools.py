@@ -4,17 +4,20 @@ from typing import Any
 
 from msgspec import UNSET
 
+from ...adapters.mcp.protocol import MISSING_CAPABILITY, URL_REQUIRED, RpcError
 from ...core import wording
 from ...core.binary import is_binary
 from ...core.caller import Caller
 from ...core.calls import OPTIONS, build_request, stamped
 from ...core.jsontext import as_text
+from ...core.peer import Json, Peer
 from ...core.response import InvocationResponse
 from ...gateway import Gateway
 from ...registry.listing import each
 from ...registry.tool import Tool
+from .requests import Request
 
-Json = dict[str, Any]
+_NO_ORIGINAL: Json = {}
 
 
 async def list_tools(gateway: Gateway, caller: Caller) -> list[Json]:
@@ -36,16 +39,23 @@ def _definition(tool: Tool) -> Json:
     }
 
 
-async def call_tool(gateway: Gateway, caller: Caller, params: Json, *, stateless: bool) -> Json:
-    """The result of `tools/call`. `stateless` is true from the revision 2026-07-28 on."""
+async def call_tool(gateway: Gateway, asked: Request, peer: Peer) -> Json:
+    """The result of `tools/call`."""
+    params, stateless = asked.params, asked.stateless
     meta = params.get("_meta")
     options = {key: meta[key] for key in OPTIONS.intersection(meta)} if meta else {}
     request = build_request(params["name"], params.get("arguments", {}), options)
     if isinstance(request, InvocationResponse):
         return _result(stamped(request, params["name"]), stateless)
-    request.caller = caller
+    request.caller, request.peer = asked.caller, peer
     request.for_model = True
-    return _result(await gateway.invoke(request), stateless)
+    response = await gateway.invoke(request)
+    if error := response.error:
+        # A client acts on these two by itself, and then calls again.
+        code = MISSING_CAPABILITY if stateless else URL_REQUIRED
+        if error.details.get("rpc_code") == code and response.side_effect == "none":
+            raise RpcError(code, f"{error.code}: {error.message}", error.details.get("body"))
+    return _result(response, stateless)
 
 
 def _result(response: InvocationResponse, stateless: bool) -> Json:
@@ -63,19 +73,34 @@ def _result(response: InvocationResponse, stateless: bool) -> Json:
     }
     data, error = response.payload, response.error
     result: Json = {"isError": not response.ok, "_meta": meta}
+    original = response.original or _NO_ORIGINAL
     content = [_text(text) for text in wording.outcome(response)]
     if error:
         meta["error"] = error
+    elif "content" in original:
+        pass  # an MCP server's own blocks follow
     elif is_binary(data):
         content.append(_media(data, response.call_id))
     else:
         content.append(_text(as_text(data)))
-        # The handshake revisions take only an object here.
-        result["structuredContent"] = data if stateless or type(data) is dict else {"result": data}
+        result["structuredContent"] = data if stateless else _as_object(data)
+    if original:
+        content += original.get("content") or original.get("media", ())
+        if (structured := original.get("structuredContent")) is not None:
+            result["structuredContent"] = structured if stateless else _as_object(structured)
+        if "_meta" in original:
+            # The names of our own fields are not a server's to use.
+            own = {k: v for k, v in original["_meta"].items() if k not in ("error", "summary", "data")}
+            result["_meta"] = meta = own | meta
     if response.summary is not UNSET:
         meta["summary"] = response.summary
     result["content"] = content + [_text(text) for text in wording.remarks(response)]
     return result
+
+
+def _as_object(data: Any) -> Json:
+    """The handshake revisions take only an object as structured content."""
+    return data if type(data) is dict else {"result": data}
 
 
 def _text(text: str) -> Json:

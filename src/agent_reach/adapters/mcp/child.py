@@ -1,0 +1,143 @@
+"""A server that runs as a child process, and speaks on its standard input and output."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import cast
+
+from ...config.source import under
+from ...core import verdicts
+from ..base import Adapter
+from .lines import Lines
+from .link import DuplexLink, Failed, log
+from .settings import McpSettings, SecretArgument, revealed, text_or_secret
+
+# What programs need to run. Nothing else of the gateway's environment reaches a child.
+_INHERITED = {
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TEMP", "TMP"),
+    *("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK"),
+    *("APPDATA", "LOCALAPPDATA", "USERPROFILE", "USERNAME", "HOMEDRIVE", "HOMEPATH", "PROGRAMFILES"),
+    *("COMSPEC", "PATHEXT", "SYSTEMDRIVE", "SYSTEMROOT"),
+}
+_GRACE_S = 1
+
+
+class Program:
+    """How the server is started."""
+
+    def __init__(self, settings: McpSettings, backend: Adapter, folder: Path) -> None:
+        secrets = backend.secrets
+        self.folder = folder / os.path.expanduser(settings.cwd or "")
+        with under("command"):
+            self.words = [
+                secrets.reference(word.secret) if isinstance(word, SecretArgument) else str(word)
+                for word in settings.command or ()
+            ]
+        self.env = {}
+        for name, value in settings.env.items():
+            with under("env", name):
+                self.env[name] = text_or_secret(value, secrets)
+
+    def prepare(self) -> tuple[list[str], dict[str, str]]:
+        env = {k: v for k, v in os.environ.items() if k in _INHERITED or k.startswith("LC_")}
+        env |= {name: revealed(value) for name, value in self.env.items()}
+        name, *arguments = map(revealed, self.words)
+        path = str(self.folder / os.path.expanduser(name)) if os.path.dirname(name) else name
+        found = shutil.which(path, path=env.get("PATH"))
+        if found is None:
+            raise OSError(f"there is no program {name!r}. Install it, or correct `command`")
+        if not self.folder.is_dir():
+            raise OSError(f"there is no folder {self.folder}. Correct `cwd`")
+        return [found, *arguments], env
+
+
+class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
+    def __init__(self, backend: Adapter, program: Program) -> None:
+        super().__init__(backend)
+        self._program = program
+        self._process: asyncio.SubprocessTransport | None = None
+        self._exited = asyncio.Event()
+        self._readers: dict[int, Callable[[bytes], None]] = {
+            1: Lines(self.deliver, backend.limits.reply_bytes).feed,
+            2: Lines(self._note, 2**16).feed,
+        }
+        self.last_words: deque[str] = deque(maxlen=5)  # from its standard error
+
+    async def open(self) -> None:
+        try:
+            command, env = self._program.prepare()
+            # In a process group of its own, so that whatever it starts can be ended with it.
+            await self._loop.subprocess_exec(
+                lambda: self, *command, env=env, cwd=self._program.folder, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            message = f"The backend {self.backend.name!r} can't be started: {error}."
+            raise Failed(verdicts.never_sent("backend_unavailable", message)) from None
+
+    async def send(self, message: bytes) -> None:
+        if self._stdin.get_write_buffer_size() > self.backend.limits.reply_bytes:
+            self.end("has stopped reading its input")
+        elif not self._stdin.is_closing():
+            self._stdin.write(message + b"\n")
+
+    async def close(self) -> None:
+        self.end("was shut down")
+        if self._process is None:
+            return
+        try:
+            self._stdin.close()
+            await self._exit()
+            self._signal(signal.SIGTERM)
+            await self._exit()
+        finally:
+            self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+            await self._exit()
+            self._process.close()
+
+    async def _exit(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._exited.wait(), _GRACE_S)
+
+    def _signal(self, number: int) -> None:
+        assert self._process is not None
+        with suppress(OSError):  # nothing is left of it
+            if sys.platform == "win32":
+                self._process.kill()
+            else:
+                os.killpg(self._process.get_pid(), number)
+
+    def _note(self, line: bytes) -> None:
+        text = self.backend.secrets.scrub(line).decode(errors="replace").strip()[:300]
+        self.last_words.append(text)
+        log.info("%s: %s", self.backend.name, text)
+
+    # asyncio's callbacks
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._readers[fd](data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:  # its exit status is usually a moment behind
+            self._loop.call_later(0.05, self._gone)
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        # What it wrote may be unread yet, and what it started may hold the pipe open.
+        self._loop.call_later(0.1, self._gone)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._gone()
+
+    def _gone(self) -> None:
+        status = self._process.get_returncode() if self._process else None
+        self.end("closed its output" if status is None else f"exited with status {status}")

@@ -1,0 +1,115 @@
+"""Where a remote server is, and how the gateway presents itself there."""
+
+from contextlib import AbstractAsyncContextManager
+from urllib.parse import parse_qsl, quote, urljoin, urlsplit
+
+from ...config.source import SpecError, under
+from ...credentials.http import Credential
+from ...credentials.secrets import SecretUnavailable
+from ...net.client import HttpClient
+from ...net.connection import Connection
+from ...net.message import URL_SYNTAX, HttpReply, HttpRequest
+from ..base import Adapter
+from ..http.judge import judge_status
+from ..http.settings import check_url
+from ..http.wire import check_header
+from .link import Failed
+from .settings import McpSettings, revealed, text_or_secret
+
+_TOKEN_LENGTH = 16
+
+
+class Endpoint:
+    """Its connections hold no state, so all sessions share them."""
+
+    def __init__(self, settings: McpSettings, backend: Adapter) -> None:
+        self._settings = settings
+        self._backend = backend
+        self._client: HttpClient | None = None
+        self._credential = None
+        self._headers = {}
+        with under("url"):
+            self._url = text_or_secret(settings.url or "", backend.secrets)
+        if isinstance(self._url, str):
+            check_url(self._url.partition("?")[0])
+        for name, value in settings.headers.items():
+            with under("headers"):
+                self._headers[name.lower()] = held = text_or_secret(value, backend.secrets)
+                if isinstance(held, str):
+                    check_header(name, value)
+        if settings.credential:
+            with under("credential"):
+                self._credential = Credential(settings.credential, backend.secrets)
+
+    def home(self) -> str:
+        """The path and query of the configured URL."""
+        url = revealed(self._url)
+        if self._client is None:
+            try:
+                check_url(url.partition("?")[0])
+            except SpecError:
+                raise SecretUnavailable(f"The secret {self._settings.url} is not an HTTP URL.") from None
+            parts = urlsplit(url)
+            self._origin = f"{parts.scheme}://{parts.netloc}"
+            self._client = HttpClient(
+                self._origin, connect_timeout_s=self._settings.connect_timeout_ms / 1000
+            )
+            if url is not self._url:  # a server may echo the secret part alone
+                for piece in (*parts.path.split("/"), *(value for _, value in parse_qsl(parts.query))):
+                    if len(piece) >= _TOKEN_LENGTH:
+                        self._backend.secrets.remember(piece)
+        return self.resolve("/", url) or "/"
+
+    def resolve(self, target: str, location: str) -> str | None:
+        """Where a redirect leads; None if it leaves the origin, where the credential belongs."""
+        try:
+            parts = urlsplit(urljoin(self._origin + target, location))
+        except ValueError:
+            return None
+        if f"{parts.scheme}://{parts.netloc}".lower() != self._origin.lower():
+            return None
+        return quote((parts.path or "/") + f"?{parts.query}" * bool(parts.query), URL_SYNTAX)
+
+    def stream(
+        self,
+        method: str,
+        target: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        timeout_s: float,
+        is_write: bool = False,
+    ) -> AbstractAsyncContextManager[Connection]:
+        assert self._client is not None
+        path, _, query = target.partition("?")
+        if self._headers:
+            headers = {name: revealed(value) for name, value in self._headers.items()} | headers
+        request = HttpRequest(method, path, [query] if query else [], headers, body)
+        if self._credential:
+            self._credential.sign(request)
+        return self._client.stream(request, timeout_s, self._backend.limits.reply_bytes, is_write=is_write)
+
+    def refusal(self, reply: HttpReply, body: bytes) -> Failed:
+        """For a reply that is not 2xx."""
+        secrets = self._backend.secrets
+        text = secrets.scrub(body)[:2000].decode(errors="replace")
+        if reply.status == 401:
+            secrets.refresh()
+        return Failed(judge_status(self._backend.name, reply, text or None, (), first_attempt=True))
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()
+
+
+async def read_body(connection: Connection, max_bytes: int) -> bytes:
+    """Stops once it is over the limit."""
+    body = bytearray()
+    async for chunk in connection.chunks():
+        body += chunk
+        if len(body) > max_bytes:
+            break
+    return bytes(body)
+
+
+def is_event_stream(reply: HttpReply) -> bool:
+    return reply.status == 200 and b"text/event-stream" in reply.headers.get(b"content-type", b"").lower()

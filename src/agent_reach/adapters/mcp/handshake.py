@@ -1,0 +1,154 @@
+"""Opens a session: finds the transport and the revision that a server speaks."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from ...core import verdicts
+from ...core.peer import Json, Unanswered
+from ...credentials.secrets import SecretUnavailable
+from ..base import Adapter
+from . import protocol
+from .child import ChildLink, Program
+from .endpoint import Endpoint
+from .link import FOREVER_S, Call, Failed, Link
+from .protocol import HANDSHAKE_VERSIONS, STATELESS_VERSION, RpcError, part
+from .session import ListChange, Session
+from .settings import McpSettings
+from .sse import SseLink
+from .streamable import StreamableLink
+
+_PROBE_S = 1
+_OFFERED: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+
+
+class Unstarted(Failed):
+    """No session could be opened. `last_words` are for the operator alone."""
+
+    def __init__(self, message: str, last_words: str = "") -> None:
+        super().__init__(verdicts.never_sent("backend_unavailable", message))
+        self.last_words = last_words
+
+
+class Connector:
+    def __init__(
+        self, settings: McpSettings, backend: Adapter, folder: Path, on_list_change: ListChange
+    ) -> None:
+        self._settings = settings
+        self._backend = backend
+        self._on_list_change = on_list_change
+        self._place = Program(settings, backend, folder) if settings.command else Endpoint(settings, backend)
+        self._found: tuple[bool, str] | None = None  # what worked last time: SSE or not, and the revision
+
+    async def connect(self) -> Session:
+        """Raises `Unstarted`."""
+        settings, label = self._settings, f"The backend {self._backend.name!r}"
+        links: list[Link] = []
+        session = None
+        try:
+            async with asyncio.timeout(settings.start_timeout_ms / 1000):
+                session = await self._find(links)
+            self._found = isinstance(session.link, SseLink), "stateless" if session.stateless else "handshake"
+            return session
+        except TimeoutError:
+            message = f"{label} did not finish its handshake in {settings.start_timeout_ms} ms."
+        except (RpcError, Unanswered) as error:
+            message = f"{label} refused the handshake: {str(error)[:500]}"
+        except SecretUnavailable as error:
+            message = f"{error} An operator must provide it."
+        except Failed as error:
+            message = str(error)
+        finally:
+            for link in links:
+                if session is None or link is not session.link:
+                    await link.close()
+        self._found = None
+        self._backend.secrets.refresh()
+        raise Unstarted(message, " | ".join(filter(None, getattr(links and links[-1], "last_words", ()))))
+
+    async def _find(self, links: list[Link]) -> Session:
+        async def attempt(sse: bool, revision: str) -> Session:
+            links.append(link := self._link(sse))
+            await link.open()
+            session = Session(link, self._settings.client_features, self._on_list_change)
+            await _negotiate(session, "handshake" if sse else revision)
+            return session
+
+        transport = self._settings.transport
+        sse, revision = self._found or (transport == "sse", self._settings.revision)
+        try:
+            return await attempt(sse, revision)
+        except Failed as failed:
+            if isinstance(self._place, Program):
+                if revision == "auto" and failed.verdict.status == "unknown":
+                    await links[-1].close()  # some servers exit on a first request that they don't know
+                    return await attempt(False, "handshake")
+            elif transport == "auto" and not sse and failed.error.details.get("status") in (400, 404, 405):
+                with suppress(Failed):
+                    return await attempt(True, "handshake")
+            raise
+
+    def _link(self, sse: bool) -> Link:
+        if isinstance(self._place, Program):
+            return ChildLink(self._backend, self._place)
+        return (SseLink if sse else StreamableLink)(self._backend, self._place)
+
+    async def close(self) -> None:
+        if isinstance(self._place, Endpoint):
+            await self._place.close()
+
+
+async def _negotiate(session: Session, revision: str) -> None:
+    link = session.link
+    if revision == "handshake":
+        return await _initialize(session)
+    link.version = STATELESS_VERSION
+    probe = asyncio.create_task(session.request(Call("server/discover", {}, FOREVER_S)))
+    probe.add_done_callback(lambda _: probe.cancelled() or probe.exception())
+
+    def discovered() -> bool:
+        offer = probe.result() if probe.done() and not probe.exception() else {}
+        if STATELESS_VERSION not in str(offer.get("supportedVersions")):
+            return False
+        link.version, session.capabilities = STATELESS_VERSION, part(offer, "capabilities")
+        return True
+
+    try:
+        # A child that says nothing may be slow to start, or may ignore what it doesn't know.
+        silence_s = _PROBE_S if revision == "auto" and isinstance(link, ChildLink) else None
+        await asyncio.wait([probe], timeout=silence_s)
+        if discovered():
+            return None
+        if revision == "stateless":
+            probe.result()
+            raise RpcError(protocol.UNSUPPORTED_VERSION, f"It doesn't offer {STATELESS_VERSION}.")
+        try:
+            await _initialize(session)
+        except RpcError:
+            await asyncio.wait([probe], timeout=_PROBE_S)
+            if not discovered():
+                raise
+    finally:
+        probe.cancel()
+
+
+async def _initialize(session: Session) -> None:
+    link = session.link
+    link.version = ""
+    offered = {name: _OFFERED[name] for name in session.features}
+    hello = {
+        "protocolVersion": HANDSHAKE_VERSIONS[-1],
+        "capabilities": offered,
+        "clientInfo": protocol.IDENTITY,
+    }
+    result = await session.request(Call("initialize", hello, FOREVER_S))
+    version = result.get("protocolVersion")
+    if version not in HANDSHAKE_VERSIONS:
+        raise RpcError(protocol.UNSUPPORTED_VERSION, f"It speaks the unknown revision {version!r}.")
+    link.version, session.capabilities = version, part(result, "capabilities")
+    await link.send(protocol.notification("notifications/initialized", {}))
+    if isinstance(link, StreamableLink) and link.session_id:
+        opened = asyncio.Event()
+        link.spawn(link.listen(opened.set, lambda: session.on_list_change(protocol.TOOLS_CHANGED, None)))
+        with suppress(TimeoutError):  # some servers send no headers until they have something to say
+            await asyncio.wait_for(opened.wait(), 0.25)

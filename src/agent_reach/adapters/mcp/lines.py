@@ -1,0 +1,55 @@
+"""Cuts a stream of bytes into lines, and lines into server-sent events."""
+
+from collections.abc import Callable
+
+
+class Lines:
+    """Of a line over the limit, only the start and the end are kept, and it is still over the limit."""
+
+    def __init__(self, take: Callable[[bytes], None], max_bytes: int) -> None:
+        self._take = take
+        self._max_bytes = max_bytes
+        self._begun = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        *lines, rest = chunk.split(b"\n")
+        for line in lines:
+            if self._begun:
+                line, self._begun = b"".join((self._begun, line)), bytearray()
+            self._take(line)
+        self._begun += rest
+        del self._begun[self._max_bytes + 1 : -200]
+
+
+class Events:
+    """`take` gets each event's type and data."""
+
+    def __init__(self, take: Callable[[bytes, bytes], None], max_bytes: int) -> None:
+        self._take = take
+        self._max_bytes = max_bytes
+        self.last_id = ""
+        self.retry_s = 0.25
+        self.restart()
+
+    def restart(self) -> None:
+        """Drops what a broken stream left unfinished."""
+        self.feed = Lines(self._line, self._max_bytes + 10).feed
+        self._type, self._id, self._data = b"message", self.last_id, bytearray()
+
+    def _line(self, line: bytes) -> None:
+        field, _, value = line.removesuffix(b"\r").partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            if len(self._data) <= self._max_bytes:
+                self._data += b"\n" + value if self._data else value
+        elif field == b"event":
+            self._type = value
+        elif field == b"id":
+            self._id = value.decode("latin-1")
+        elif field == b"retry" and value.isdigit():
+            self.retry_s = max(int(value[:9]) / 1000, 0.01)
+        elif line in (b"", b"\r"):
+            kind, data, self.last_id = self._type, bytes(self._data), self._id
+            self._type, self._data = b"message", bytearray()
+            if data:
+                self._take(kind, data)

@@ -1,0 +1,220 @@
+"""What every transport does: it carries one request, once, and says how far it got."""
+
+import asyncio
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from ...core import jsontext, verdicts
+from ...core.peer import Json, Peer
+from ...core.response import InvocationResponse
+from ..base import Adapter
+from .headers import Mirrors
+from .protocol import id_in, is_id
+
+log = logging.getLogger("agent_reach")
+
+FOREVER_S = 1e6
+Notice = Callable[[str, Json], None]
+
+
+class Failed(Exception):
+    """A request got no JSON-RPC answer."""
+
+    def __init__(self, verdict: InvocationResponse) -> None:
+        assert verdict.error is not None
+        super().__init__(verdict.error.message)
+        self.verdict = verdict
+        self.error = verdict.error
+
+
+class Expired(Failed):
+    """The session was over before the request reached it, so a new session may take the request."""
+
+
+class Call:
+    """One request to a server, through all its rounds."""
+
+    __slots__ = (
+        *("asked", "asking", "deadline", "expires", "id", "is_write", "marked", "method", "on_expiry_moved"),
+        *("on_notice", "params", "peer", "timeout_s"),
+    )
+
+    def __init__(
+        self,
+        method: str,
+        params: Json,
+        timeout_s: float,
+        peer: Peer | None = None,
+        *,
+        deadline: float = 0,
+        is_write: bool = False,
+        on_notice: Notice | None = None,
+    ) -> None:
+        self.method, self.params, self.peer, self.is_write = method, params, peer, is_write
+        self.timeout_s = timeout_s
+        self.expires = monotonic() + timeout_s
+        self.deadline = deadline or self.expires
+        self.on_notice = on_notice  # takes what arrives for a subscription
+        self.on_expiry_moved: Callable[[float], None] | None = None
+        self.marked: Mirrors = []
+        self.id = self.asking = 0
+        self.asked = False  # the server has begun work, so no later refusal proves that it did none
+
+    @contextmanager
+    def paused(self, peer: Peer) -> Iterator[None]:
+        """The time that a person takes to answer counts against the deadline, not the server's timeout."""
+        self.asking += 1
+        peer.last_input = math.inf
+        self._expire_at(max(self.expires, self.deadline))
+        try:
+            yield
+        finally:
+            self.asking -= 1
+            if not self.asking:
+                peer.last_input = monotonic()
+                self._expire_at(min(peer.last_input + self.timeout_s, self.expires))
+
+    def _expire_at(self, when: float) -> None:
+        self.expires = when
+        if self.on_expiry_moved:
+            self.on_expiry_moved(when)
+
+
+class Link(ABC):
+    def __init__(self, backend: Adapter) -> None:
+        self.backend = backend
+        self.version = ""  # the revision, once agreed
+        self.ended = asyncio.Event()
+        # Takes the server's notices and questions, with the call they are known to belong to.
+        self.on_message: Callable[[Json, Call | None], None] = lambda message, call: None
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def open(self) -> None:  # noqa: B027
+        """Raises `Failed`."""
+
+    @abstractmethod
+    async def request(self, call: Call, message: bytes) -> Json:
+        """The response, by `call.expires`. Raises `Failed`."""
+
+    @abstractmethod
+    async def send(self, message: bytes) -> None:
+        """Sends a notice or an answer. Raises `Failed`."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Runs work that nobody waits for, until the link ends. It may fail as a request does."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        if self.ended.is_set():
+            task.cancel()
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.debug("In the background of %r: %s", self.backend.name, error)
+
+    def end(self, reason: str) -> None:
+        self.ended.set()
+        for task in self._tasks:
+            task.cancel()
+
+    def decode(self, text: bytes) -> Json:
+        """A message, without our secrets. Raises `Failed`."""
+        limits = self.backend.limits
+        if len(text) > limits.reply_bytes:
+            raise self.unreadable(
+                "too_large", f"it is over {limits.reply_bytes:,} bytes (limits.reply_bytes)"
+            )
+        try:
+            # The limit is for structured content, two levels down.
+            message = jsontext.decode(self.backend.secrets.scrub(text), limits.nesting + 2)
+        except jsontext.TooDeep:
+            raise self.unreadable("too_large", str(jsontext.TooDeep(limits.nesting))) from None
+        except jsontext.InvalidJson as error:
+            raise self.unreadable("unexpected_result", f"it is not JSON ({error})") from None
+        if type(message) is not dict:
+            raise self.unreadable("unexpected_result", "it is not a JSON-RPC message")
+        return message
+
+    def unreadable(self, code: str, why: str) -> Failed:
+        """Only the reply says whether the tool succeeded, and another attempt would bring the same one."""
+        message = f"The backend {self.backend.name!r} sent a reply that can't be read: {why}."
+        failed = Failed(verdicts.in_doubt(code, message))
+        failed.error.retryable = False
+        return failed
+
+
+class DuplexLink(Link):
+    """All replies come back on one stream, in any order."""
+
+    def __init__(self, backend: Adapter) -> None:
+        super().__init__(backend)
+        self._loop = asyncio.get_running_loop()
+        self._pending: dict[Any, asyncio.Future[Json | Failed]] = {}
+        self.end_reason = ""
+
+    async def request(self, call: Call, message: bytes) -> Json:
+        if self.ended.is_set():
+            raise Expired(self._lost(verdicts.never_sent, "backend_unavailable"))
+        id, timer = call.id, None
+
+        def time_out() -> None:
+            self._settle(id, Failed(verdicts.timed_out(self.backend.name, call.timeout_s)))
+
+        def expire_at(when: float) -> None:
+            nonlocal timer
+            if timer:
+                timer.cancel()
+            timer = self._loop.call_later(when - monotonic(), time_out)
+
+        self._pending[id] = reply = self._loop.create_future()
+        call.on_expiry_moved = expire_at
+        expire_at(call.expires)
+        try:
+            await self.submit(call, message)
+            outcome: Json | Failed = await reply
+        finally:
+            del self._pending[id]
+            call.on_expiry_moved = None
+            if timer:
+                timer.cancel()
+        if isinstance(outcome, Failed):
+            raise outcome
+        return outcome
+
+    async def submit(self, call: Call, message: bytes) -> None:
+        await self.send(message)
+
+    def deliver(self, text: bytes) -> None:
+        try:
+            message = self.decode(text)
+        except Failed as failed:  # or a stray print, which has no id
+            self._settle(id_in(text), failed)
+            return
+        if "method" in message:
+            self.on_message(message, None)
+        elif is_id(message.get("id")):
+            self._settle(message["id"], message)
+
+    def _settle(self, id: Any, outcome: Json | Failed) -> None:
+        reply = self._pending.get(id)
+        if reply and not reply.done():
+            reply.set_result(outcome)
+
+    def end(self, reason: str) -> None:
+        self.end_reason = self.end_reason or reason
+        super().end(reason)
+        for id in self._pending:
+            self._settle(id, Failed(self._lost(verdicts.in_doubt, "backend_error")))
+
+    def _lost(self, verdict: Callable[[str, str], InvocationResponse], code: str) -> InvocationResponse:
+        return verdict(code, f"The backend {self.backend.name!r} {self.end_reason}.")

@@ -1,0 +1,196 @@
+"""A client's request, and what the gateway remembers of a client that has made a handshake."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from ...adapters.mcp import protocol
+from ...adapters.mcp.protocol import INVALID_PARAMS, STATELESS_VERSION, VERSION_KEY, Id, RpcError, part
+from ...core import jsontext
+from ...core.caller import Caller
+from ...core.calls import not_json, too_large
+from ...core.peer import Json, Peer, Unanswered
+
+Send = Callable[[bytes], None]
+
+_NOTHING: Json = {}
+_SUBCAPABILITIES = ("form", "url", "tools", "context")
+_question_ids = count(1)
+
+
+class Client:
+    """One connection over stdio, or one session over HTTP."""
+
+    __slots__ = ("caller", "capabilities", "log_level", "questions", "requests", "send", "version", "watches")
+
+    def __init__(self, caller: Caller, version: str = "2025-03-26") -> None:
+        self.caller = caller
+        self.version = version
+        self.capabilities = _NOTHING
+        self.log_level = "info"
+        self.send: Send | None = None  # reaches it outside any request
+        self.requests: dict[Id, Request] = {}
+        self.questions: dict[Id, asyncio.Future[Json]] = {}
+        self.watches: dict[str, asyncio.Task[None]] = {}
+
+    def hear(self, message: Json) -> None:
+        """Takes a notice, or the answer to a question."""
+        if message.get("method") == protocol.CANCELLED:
+            id = part(message, "params").get("requestId")
+            if protocol.is_id(id) and id in self.requests:
+                self.requests[id].cancel()
+        elif "method" not in message:
+            answer = self.questions.get(message["id"])
+            if answer and not answer.done():
+                answer.set_result(message)
+
+    def leave(self) -> None:
+        """It can no longer answer or listen. Its requests run on."""
+        self.capabilities = _NOTHING
+        for request in self.requests.values():
+            request.capabilities = _NOTHING
+        for id in self.questions:
+            self.hear({"id": id, "error": {"message": "the client has gone"}})
+        for watch in self.watches.values():
+            watch.cancel()
+
+
+class Request(Peer):
+    """As a peer, it asks its questions in the way of the handshake revisions."""
+
+    __slots__ = (
+        *("asking", "caller", "cancelled", "client", "id", "method", "params", "send", "stateless", "task"),
+    )
+
+    def __init__(self, message: Json, client: Client, send: Send, stateless: bool) -> None:
+        """Raises `RpcError` if its envelope is faulty."""
+        self.id: Id = message["id"]
+        self.method: str = message["method"]
+        self.params = params = message.get("params") or {}
+        meta = params.get("_meta") or _NOTHING
+        self.caller, self.client, self.stateless = client.caller, client, stateless
+        self.send: Send | None = send
+        self.task: asyncio.Task[Any] | None = None
+        self.cancelled, self.last_input = False, 0.0
+        self.asking: tuple[Id, ...] = ()
+        if type(meta) is not dict:
+            raise RpcError(INVALID_PARAMS, "params._meta must be an object.")
+        self.progress_token = meta.get("progressToken")
+        if not stateless:
+            self.capabilities, self.log_level = client.capabilities, client.log_level
+            return
+        capabilities = meta.get(protocol.CAPABILITIES_KEY)
+        if type(meta.get(VERSION_KEY)) is not str or type(capabilities) is not dict:
+            message_ = f"params._meta must hold {VERSION_KEY} and {protocol.CAPABILITIES_KEY}."
+            raise RpcError(INVALID_PARAMS, message_)
+        self.capabilities = capabilities and relevant(capabilities)
+        self.log_level = meta.get(protocol.LOG_LEVEL_KEY)
+        if self.log_level is not None:
+            check_log_level(self.log_level)
+
+    @property
+    def version(self) -> str:
+        return STATELESS_VERSION if self.stateless else self.client.version
+
+    @property
+    def user(self) -> str | None:
+        user = part(self.params, "_meta").get("user")
+        if user is not None and not (type(user) is str and 0 < len(user) <= 255):
+            raise RpcError(INVALID_PARAMS, "_meta.user must be text of 1 to 255 characters.")
+        return user
+
+    def text(self, key: str, within: Json | None = None) -> str:
+        value = (self.params if within is None else within).get(key)
+        if type(value) is not str:
+            raise RpcError(INVALID_PARAMS, f"{self.method} needs `{key}`, as a string.")
+        return value
+
+    def cancel(self) -> None:
+        if self.task and not self.cancelled:
+            self.cancelled = True
+            self.task.cancel()
+
+    def end(self, *, answered: bool) -> None:
+        """A write outlives its request, and must not wait for a client that has given it up."""
+        self.send = self.task = None
+        for id in () if answered else self.asking:
+            self.client.hear({"id": id, "error": {"message": "the client has given up the call"}})
+
+    def notify(self, method: str, params: Json) -> None:
+        if self.send:
+            self.send(protocol.notification(method, params))
+
+    async def ask(self, questions: dict[str, Json]) -> dict[str, Json]:
+        return {key: await self._ask(question) for key, question in questions.items()}
+
+    async def _ask(self, question: Json) -> Json:
+        if not self.send or not self.capabilities:
+            raise Unanswered("the client has gone")
+        id, params = f"reach-{next(_question_ids)}", part(question, "params")
+        if params.get("mode") == "url":
+            params = {"elicitationId": id} | params
+        self.client.questions[id] = answer = asyncio.get_running_loop().create_future()
+        self.asking += (id,)
+        self.send(protocol.request(id, question["method"], params))
+        try:
+            return protocol.result_of(await answer)
+        except RpcError as error:
+            raise Unanswered(str(error)[:500]) from None
+        except asyncio.CancelledError:
+            self.notify(protocol.CANCELLED, {"requestId": id})
+            raise
+        finally:
+            del self.client.questions[id]
+
+
+def parse(content: bytes, max_bytes: int, max_nesting: int) -> Json:
+    """A well-formed message. Raises `RpcError`."""
+    if len(content) > max_bytes:
+        raise refusal(too_large(max_bytes))
+    try:
+        message = jsontext.decode(content, max_nesting + 2)  # the limit is for the arguments, two levels down
+    except jsontext.TooDeep:
+        raise refusal(not_json("The message", jsontext.TooDeep(max_nesting))) from None
+    except jsontext.InvalidJson as error:
+        raise refusal(not_json("The message", error)) from None
+    if type(message) is dict and message.get("jsonrpc") == "2.0":
+        id = message.get("id", 0)
+        if type(id) is int or type(id) is str:
+            if type(message.get("method")) is str and type(message.get("params") or _NOTHING) is dict:
+                return message
+            if "id" in message and "method" not in message and ("result" in message or "error" in message):
+                return message
+    raise RpcError(protocol.INVALID_REQUEST, "This is not a JSON-RPC 2.0 message. Send one at a time.")
+
+
+def refusal(response: Any) -> RpcError:
+    code = protocol.INVALID_REQUEST if response.error.code == "too_large" else protocol.PARSE_ERROR
+    return RpcError(code, f"{response.error.code}: {response.error.message}")
+
+
+def declared_version(message: Json) -> Any:
+    """The revision that a request of the stateless kind names; None for any other."""
+    meta = (message.get("params") or _NOTHING).get("_meta")
+    return meta.get(VERSION_KEY) if type(meta) is dict else None
+
+
+def check_version(version: str) -> None:
+    if version != STATELESS_VERSION:
+        data = {"supported": [STATELESS_VERSION], "requested": version}
+        raise RpcError(protocol.UNSUPPORTED_VERSION, "This protocol version is not supported.", data)
+
+
+def check_log_level(level: Any) -> str:
+    if level not in protocol.LOG_LEVELS:
+        raise RpcError(INVALID_PARAMS, f"The log level must be one of {', '.join(protocol.LOG_LEVELS)}.")
+    return str(level)
+
+
+def relevant(capabilities: Json) -> Json:
+    """Those that the gateway can relay. A session keeps them, so nothing of a client's own size stays."""
+    return {
+        name: {key: {} for key in _SUBCAPABILITIES if key in capabilities[name]}
+        for name in protocol.QUESTIONS.values()
+        if type(capabilities.get(name)) is dict
+    }

@@ -1,0 +1,142 @@
+"""Asks a stateless client for input, which takes an `input_required` result and a second request.
+
+The call itself waits here in between. So it passes the call path once, has one row in the ledger, and is
+never sent again, whichever revision its server speaks and however often a round is repeated.
+"""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from ...adapters.mcp.protocol import INVALID_PARAMS, RpcError
+from ...core.peer import Json, Peer, Unanswered
+from .requests import Request
+
+Work = Callable[[Peer], Coroutine[Any, Any, Json]]
+
+_MAX_PER_CALLER = 64  # fewer than a backend's default slots, which waiting calls hold
+_KEPT_S = 600  # after the call has ended, for a last round that was lost on the way
+
+
+class _Waiting(Peer):
+    """One call, and its peer through all rounds."""
+
+    def __init__(self, request: Request, work: Work) -> None:
+        self.id = secrets.token_urlsafe(24)
+        self.subject = _subject(request)
+        self.round, self.last_input = 0, 0.0
+        self.answers: dict[str, Json] = {}
+        self._questions: dict[str, Json] = {}
+        self._abandoned = False
+        self._asked, self._answered = asyncio.Event(), asyncio.Event()
+        self._attach(request)
+        self.task = asyncio.create_task(work(self))
+        self.task.add_done_callback(self._done)
+
+    def _done(self, task: "asyncio.Task[Json]") -> None:
+        self._asked.set()
+        if not task.cancelled():
+            task.exception()  # its client may never come back for it
+
+    def _attach(self, request: Request) -> None:
+        self._request = request
+        self.capabilities, self.log_level = request.capabilities, request.log_level
+        self.progress_token = request.progress_token
+
+    def notify(self, method: str, params: Json) -> None:
+        self._request.notify(method, params)
+
+    async def ask(self, questions: dict[str, Json]) -> dict[str, Json]:
+        self._questions |= questions
+        try:
+            while not questions.keys() <= self.answers.keys():
+                if self._abandoned:
+                    raise Unanswered("the client has given up the call")
+                self._asked.set()
+                self._answered.clear()
+                await self._answered.wait()
+            return {key: self.answers.pop(key) for key in questions}
+        finally:
+            for key in questions:
+                del self._questions[key]
+
+    async def play(self, request: Request, answers: dict[str, Json]) -> Json | None:
+        """Runs until the call ends, which gives None, or has questions."""
+        self._attach(request)
+        self.answers = answers or self.answers
+        self._answered.set()
+        while not self.task.done():
+            if unanswered := {key: q for key, q in self._questions.items() if key not in self.answers}:
+                return unanswered
+            self._asked.clear()
+            await self._asked.wait()
+        return None
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self._answered.set()
+
+
+class Rounds:
+    def __init__(self) -> None:
+        self._waiting: defaultdict[str, dict[str, _Waiting]] = defaultdict(dict)  # by caller, oldest first
+
+    async def run(self, request: Request, work: Work, *, is_write: bool = False) -> Json:
+        answers, state = request.params.get("inputResponses", {}), request.params.get("requestState")
+        if type(answers) is not dict or not all(type(answer) is dict for answer in answers.values()):
+            raise RpcError(INVALID_PARAMS, "inputResponses must map each question's key to an object.")
+        if state is None:
+            call = _Waiting(request, work)
+        else:
+            call, round = self._find(request, state)
+            if round == call.round:
+                call.round += 1
+            else:  # a repeat, whose answers were for earlier questions
+                answers = {}
+        try:
+            questions = await call.play(request, answers)
+        except asyncio.CancelledError:
+            if state is None or not is_write:  # else the client can repeat the round, and get the result
+                call.abandon()
+                call.task.cancel()
+                self._waiting[request.caller.name].pop(call.id, None)
+            raise
+        if questions is None:
+            return call.task.result()
+        if state is None:
+            self._keep(request.caller.name, call)
+        return {
+            "resultType": "input_required",
+            "inputRequests": questions,
+            "requestState": f"{call.id}.{call.round}",
+        }
+
+    def _find(self, request: Request, state: Any) -> tuple[_Waiting, int]:
+        id, _, round = str(state).partition(".")
+        call = self._waiting[request.caller.name].get(id)
+        if call and call.subject == _subject(request) and round in map(str, range(call.round + 1)):
+            return call, int(round)
+        raise RpcError(
+            INVALID_PARAMS,
+            "This requestState has expired, or is not from this caller's call with these arguments. Nothing "
+            "was sent now, but that call may have done part of its work: check before starting it again.",
+        )
+
+    def _keep(self, caller: str, call: _Waiting) -> None:
+        kept = self._waiting[caller]
+        if len(kept) >= _MAX_PER_CALLER:
+            kept.pop(min(kept, key=lambda id: not kept[id].task.done())).abandon()
+        kept[call.id], id = call, call.id
+        call.task.add_done_callback(lambda task: task.get_loop().call_later(_KEPT_S, kept.pop, id, None))
+
+    def close(self) -> None:
+        for kept in self._waiting.values():
+            for call in kept.values():
+                call.abandon()
+
+
+def _subject(request: Request) -> tuple[Any, ...]:
+    params = request.params
+    return request.user, request.method, params.get("name"), params.get("uri"), params.get("arguments") or {}
