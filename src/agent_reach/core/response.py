@@ -34,7 +34,7 @@ class InvocationResponse(Struct, kw_only=True):
     trace_id: str = ""
     payload: Any = field(default=None, name="data")
     summary: str | UnsetType = UNSET
-    # An MCP server's result as it was sent. It is stored with the answer, and reaches MCP clients alone.
+    # An MCP server's result as it was sent. It is stored with the answer, and given only for a model.
     original: dict[str, Any] | UnsetType = UNSET
     replayed: bool = False
     error: CallError | None = None

@@ -57,7 +57,7 @@ def stage(tool: Tool, services: Services) -> Stage:
                 if response.error:  # an earlier call's result, which must not pass for this one's
                     response.error.details["result"], response.payload = response.payload, None
                     response.original = UNSET
-            if request.peer is None:
+            if not request.for_model:
                 response.original = UNSET
             return response
 

@@ -8,6 +8,7 @@ from ...adapters.mcp import protocol
 from ...adapters.mcp.headers import NAMED_BY, Mirrors, mirrored, mirrors, unwrap
 from ...adapters.mcp.protocol import HEADER_MISMATCH, INVALID_REQUEST, VERSION_KEY, Id, RpcError
 from ...core.calls import too_large
+from ...core.jsontext import copied
 from ...core.peer import Json
 from ...gateway import Gateway
 from ...registry.tool import Tool
@@ -103,7 +104,7 @@ class McpEndpoint:
         if request.method != "tools/call" or not (tool := self._gateway.registry.find(name or "")):
             return
         if (marked := self._marked.get(tool)) is None:
-            marked = self._marked[tool] = mirrors(tool.input_schema)
+            marked = self._marked[tool] = mirrors(copied(tool.listed.for_mcp))  # as the client saw it
         if marked and tool.refusal(request.caller) is None:
             for header, text in mirrored(marked, params.get("arguments")):
                 sent = headers.get(header.encode())
