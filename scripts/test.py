@@ -53,6 +53,12 @@ def install_node_programs() -> None:
     install(wanted, folder / "installed.json", npm)
 
 
+def install_vault() -> None:
+    folder = CACHE / "vault"
+    if not shutil.which("vault") and not folder.exists() and shutil.which("micromamba"):
+        subprocess.run(["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", "vault"])
+
+
 def main() -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("Agent-Reach needs Python 3.11 or later.")
@@ -62,6 +68,7 @@ def main() -> int:
     if not install(ROOT / "pyproject.toml", ENV / "installed.toml", pip):
         return 1
     install_node_programs()
+    install_vault()
     # The tests start hundreds of processes, which need compiled bytecode to start quickly.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     pytest = [PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"]

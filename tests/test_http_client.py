@@ -31,7 +31,7 @@ def encoded(encoding, body):
 
 @pytest.fixture
 async def client(backend):
-    opened = HttpClient(backend.url)
+    opened = HttpClient(backend.url, "unguarded")
     yield opened
     await opened.close()
 

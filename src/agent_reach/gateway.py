@@ -8,6 +8,8 @@ from time import monotonic
 from types import TracebackType
 from typing import Any, Self, Unpack
 
+from msgspec.structs import asdict
+
 from .access.callers import Callers
 from .adapters import create_adapter
 from .adapters.base import Adapter
@@ -21,6 +23,7 @@ from .core.calls import build_request, not_json, stamped, too_large
 from .core.nearest import did_you_mean
 from .core.request import CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
+from .credentials.outbound import Outbound
 from .exports.running import Runner
 from .exports.turn import ToolResults, Turn
 from .ledger.announce import Announcer
@@ -42,6 +45,7 @@ class Gateway:
     def __init__(self, config: Config, *, caller: str | None = None, verbose: bool = False) -> None:
         self.config = config
         self.limits = config.settings.limits
+        self.outbound = Outbound.of(config)
         self.callers = Callers(config)
         self._verbose = verbose
         self._ledger = Ledger(SqliteLedger(config.state_dir), config.settings.ledger)
@@ -137,6 +141,7 @@ class Gateway:
     ) -> None:
         await self._keeper.close(self.config.settings.server.shutdown_timeout_ms / 1000)
         await asyncio.gather(*(backend.close() for backend in self.backends.values()))
+        await self.outbound.close()
 
     async def call(
         self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]
@@ -233,6 +238,7 @@ class Gateway:
         modules: dict[str, dict[str, Any]] = {
             "registry": {"status": "ok", "tools": len(tools)},
             "ledger": {"status": "ok" if self._ledger.store.working else "down"},
+            "dns": {"status": "ok", **asdict(self.outbound.network.resolver.figures)},
             "backends": {"status": "ok" if all_up else "degraded", "each": dict(sorted(backends.items()))},
         }
         healthy = all(module["status"] == "ok" for module in modules.values())

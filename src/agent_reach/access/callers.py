@@ -3,7 +3,8 @@
 from ..config.load import Config
 from ..core.caller import LOCAL, Caller
 from ..core.nearest import did_you_mean
-from ..credentials.secrets import Secret, Secrets
+from ..credentials.outbound import Outbound
+from ..credentials.secrets import Secret
 from ..resilience.bucket import TokenBucket
 
 
@@ -16,7 +17,7 @@ class Callers:
         self.by_name: dict[str, Caller] = {}
         self.keys: dict[str, Secret] = {}
         self.buckets: dict[str, TokenBucket] = {}
-        secrets = Secrets(config.folder)
+        secrets = Outbound.of(config).secrets()
         for name, settings in config.callers.items():
             self.by_name[name] = Caller(name, settings.scopes, settings.tools)
             if settings.rate_limit:

@@ -9,7 +9,7 @@ from ..config.settings import BackendSettings
 from ..config.source import Source
 from ..config.tool import ToolSpec
 from ..core.handler import Effect, Handler
-from ..credentials.secrets import Secrets
+from ..credentials.outbound import Outbound
 from ..resilience.budget import RetryBudget
 from ..resilience.instances import Instance
 
@@ -43,7 +43,8 @@ class Adapter(ABC):
         self.name = name
         self.source = source
         self.limits = config.settings.limits
-        self.secrets = Secrets(config.folder)
+        self.outbound = Outbound.of(config)
+        self.secrets = self.outbound.secrets()
         self.retry_budget = RetryBudget()
         self.instances: list[Instance] | None = None  # None where there is nothing to break or queue for
         self.trouble: str | None = None  # why it is known to be down, where no breaker would show it

@@ -3,7 +3,7 @@
 import click
 
 from ..core.version import __version__
-from . import add, calling, inspecting, operating, serving, setup
+from . import add, calling, inspecting, operating, secret, serving, setup
 from .common import Commands
 
 
@@ -25,5 +25,6 @@ for command in (
     inspecting.explain,
     operating.calls,
     operating.review,
+    secret.secret,
 ):
     main.add_command(command)

@@ -20,7 +20,7 @@ class AsyncClient:
         self, base_url: str = DEFAULT_URL, api_key: str | None = None, *, timeout_s: float = 600
     ) -> None:
         self._protocol = Protocol(base_url, api_key)
-        self._http = HttpClient(base_url, headers=self._protocol.headers)
+        self._http = HttpClient(base_url, "unguarded", headers=self._protocol.headers)
         self._timeout_s = timeout_s
 
     async def call(

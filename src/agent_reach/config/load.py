@@ -29,6 +29,7 @@ class Config:
     callers: dict[str, CallerSettings] = field(default_factory=dict)
     backends: dict[str, Source] = field(default_factory=dict)
     tools: list[DeclaredTool] = field(default_factory=list)
+    outbound: object = None  # made on first use by `Outbound.of`, a layer above
 
     @property
     def report(self) -> Report:

@@ -57,6 +57,63 @@ class NotifySettings(Section, kw_only=True):
     email: EmailSettings | None = None
 
 
+class TlsSettings(Section, kw_only=True):
+    ca: Text | None = None
+    cert: Text | None = None
+    key: Text | None = None
+    key_password: Text | None = None
+
+
+class DnsSettings(Section, kw_only=True):
+    cache_ms: Count = 30_000
+    hosts: dict[str, Text | Annotated[list[Text], Meta(min_length=1)]] = field(default_factory=dict)
+    backup: list[Text] = field(default_factory=list)
+    backup_after_ms: Count = 1_000
+
+
+class ProxySettings(Section, kw_only=True):
+    url: Text
+    username: Text | None = None
+    password: Text | None = None
+    bypass: list[Text] = field(default_factory=list)
+    resolves_names: bool = False
+
+
+class EgressSettings(Section, kw_only=True):
+    allow_hosts: list[Text] = field(default_factory=list)
+    ca: Text | None = None
+    proxy: ProxySettings | None = None
+    dns: DnsSettings = field(default_factory=DnsSettings)
+
+
+class KmsSettings(Section, kw_only=True):
+    key_id: Text
+    region: Text | None = None
+    endpoint_url: Text | None = None
+
+
+class MasterKeySettings(Section, kw_only=True):
+    key: Text | None = None
+    kms: KmsSettings | None = None
+
+
+class HashicorpSettings(Section, kw_only=True):
+    url: Text
+    token: Text | None = None
+    role_id: Text | None = None
+    secret_id: Text | None = None
+    namespace: Text | None = None
+    mount: Text = "secret"
+    kv_version: Annotated[int, Meta(ge=1, le=2)] = 2
+    cache_ms: Count = 60_000
+    tls: TlsSettings | None = None
+
+
+class VaultSettings(MasterKeySettings, kw_only=True):
+    previous: MasterKeySettings | None = None
+    hashicorp: HashicorpSettings | None = None
+
+
 class RateLimit(Section, kw_only=True):
     per_second: Annotated[float, Meta(gt=0)]
     burst: Positive | None = None
@@ -77,6 +134,8 @@ class Settings(Section, kw_only=True):
     results: ResultSettings = field(default_factory=ResultSettings)
     ledger: LedgerSettings = field(default_factory=LedgerSettings)
     notify: NotifySettings = field(default_factory=NotifySettings)
+    egress: EgressSettings = field(default_factory=EgressSettings)
+    vault: VaultSettings = field(default_factory=VaultSettings)
     # Entries are parsed one by one, so that a fault in one doesn't hide the faults of the rest.
     callers: dict[str, Any] = field(default_factory=dict)
     backends: dict[str, Any] = field(default_factory=dict)

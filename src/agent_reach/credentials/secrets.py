@@ -1,76 +1,116 @@
-"""References to secrets, and the removal of their values from what a backend sends back."""
+"""References to secrets, and their values in memory."""
 
-import json
+import asyncio
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from pathlib import Path
-from urllib.parse import quote, quote_plus
 
 from ..config.source import SpecError
+from ..core.renewing import Lease, Renewing
+from ..vault.base import SecretUnavailable, Vault, vault_path
+from .scrubber import Scrubber
 
-# Removing a shorter value would damage ordinary replies.
-_MIN_SCRUBBED_LENGTH = 6
+__all__ = ["Secret", "SecretUnavailable", "Secrets"]
 
-
-class SecretUnavailable(Exception):
-    """The message names the reference, never a value."""
+_FILE_FRESH_S = 60
 
 
 class Secret:
     def __init__(self, reference: str, secrets: "Secrets") -> None:
-        self._kind, _, self._name = reference.partition(":")
-        if self._kind == "vault":
-            raise SpecError("vault: references are not supported by this version. Use env:NAME or file:PATH.")
-        if self._kind not in ("env", "file") or not self._name.strip():
-            raise SpecError("A literal secret is not allowed. Write env:NAME or file:PATH instead.")
-        self._name = self._name.strip()
+        kind, _, name = reference.partition(":")
+        self._kind, self._name = kind, name.strip()
+        if kind not in ("env", "file", "vault") or not self._name:
+            raise SpecError(
+                "A literal secret is not allowed. Write env:NAME, file:PATH or vault:PATH instead."
+            )
+        if kind == "vault":
+            if secrets.vault is None:
+                raise SpecError(
+                    "The vault can't keep what is needed to open it. Write env:NAME or file:PATH."
+                )
+            try:
+                self._name = vault_path(name)
+            except ValueError as error:
+                raise SpecError(str(error)) from None
         self._secrets = secrets
-        self._value: str | None = None
+        self._kept = Renewing(self._read)
+
+    async def fetch(self, wait_s: float | None = None) -> str:
+        """From memory while that is fresh, or while its source has an outage. Raises `SecretUnavailable`."""
+        try:
+            return await self._kept.get(wait_s)
+        except TimeoutError:
+            message = f"The secret {self._kind}:{self._name} did not arrive in time."
+            raise SecretUnavailable(message, passing=True) from None
 
     def value(self) -> str:
-        if self._value is None:
-            self._value = self._read()
-            self._secrets.remember(self._value)
-        return self._value
+        """The value last fetched. If there is none it blocks, so it is for the start, or after `fetch`."""
+        if self._kept.value is None:
+            if self._kind == "vault":
+                with ThreadPoolExecutor(1) as thread:
+                    self._kept.keep(thread.submit(asyncio.run, self._read()).result())
+            else:
+                self._kept.keep(self._read_here())
+        assert self._kept.value is not None
+        return self._kept.value
 
     def forget(self) -> None:
-        """Makes the next use read the secret again, in case it was rotated."""
-        self._value = None
+        """Makes the next `fetch` read the secret again, in case it was rotated."""
+        self._kept.expire()
+        self._kept.value = None
 
-    def _read(self) -> str:
+    async def _read(self) -> Lease[str]:
+        if self._kind != "vault":
+            return self._read_here() if self._kind == "env" else await asyncio.to_thread(self._read_here)
+        assert self._secrets.vault is not None
+        vault = self._secrets.vault()
+        value = await vault.read(self._name)
+        missing = f"The vault has no secret {self._name} (`agent-reach secret set {self._name}` adds it)."
+        return self._lease(value or "", missing, vault.fresh_s)
+
+    def _read_here(self) -> Lease[str]:
         if self._kind == "env":
-            what, value = f"The environment variable {self._name}", os.environ.get(self._name, "")
-        else:
-            what = f"The secret file {self._name}"
-            try:
-                value = (self._secrets.folder / os.path.expanduser(self._name)).read_text("utf-8-sig")
-            except (OSError, UnicodeDecodeError) as error:
-                reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-                raise SecretUnavailable(f"{what} can't be read: {reason}.") from None
-        value = value.strip()
-        if not value:
-            raise SecretUnavailable(f"{what} is not set, or is empty.")
-        return value
+            missing = f"The environment variable {self._name} is not set, or is empty."
+            return self._lease(os.environ.get(self._name, ""), missing, inf)
+        what = f"The secret file {self._name}"
+        try:
+            value = (self._secrets.folder / os.path.expanduser(self._name)).read_text("utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+            raise SecretUnavailable(f"{what} can't be read: {reason}.") from None
+        return self._lease(value, f"{what} is empty.", _FILE_FRESH_S)
+
+    def _lease(self, value: str, missing: str, fresh_s: float) -> Lease[str]:
+        if not (value := value.strip()):
+            raise SecretUnavailable(missing)
+        self._secrets.remember(value, self)
+        return Lease(value, fresh_s)
 
 
-class Secrets:
-    """The secrets of one backend."""
+class Secrets(Scrubber):
+    """The secrets of one backend. `Outbound.secrets` makes one."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, vault: Callable[[], Vault] | None) -> None:
+        super().__init__()
         self.folder = folder
-        self._known: list[Secret] = []
-        self._revealed: list[bytes] = []
+        self.vault = vault
+        self._known: dict[str, Secret] = {}
 
     def reference(self, reference: str) -> Secret:
-        self._known.append(Secret(reference, self))
-        return self._known[-1]
+        if reference not in self._known:
+            self._known[reference] = Secret(reference, self)
+        return self._known[reference]
 
     @property
     def in_use(self) -> bool:
         return bool(self._known)
 
     def unavailable(self) -> list[str]:
+        """It blocks, so it is for the start."""
         reasons = []
-        for secret in self._known:
+        for secret in list(self._known.values()):
             try:
                 secret.value()
             except SecretUnavailable as error:
@@ -78,20 +118,5 @@ class Secrets:
         return list(dict.fromkeys(reasons))
 
     def refresh(self) -> None:
-        for secret in self._known:
+        for secret in list(self._known.values()):
             secret.forget()
-
-    def remember(self, value: str) -> None:
-        """Notes a value to scrub, in each form in which a backend may echo it."""
-        if len(value) >= _MIN_SCRUBBED_LENGTH:
-            escaped = json.dumps(value)[1:-1]
-            forms = {value, quote(value, safe=""), quote_plus(value), escaped, escaped.replace("/", "\\/")}
-            self._revealed = sorted({*self._revealed, *(f.encode() for f in forms)}, key=len, reverse=True)
-
-    def scrub(self, content: bytes) -> bytes:
-        for secret in self._revealed:
-            content = content.replace(secret, b"[redacted]")
-        return content
-
-    def scrub_text(self, text: str) -> str:
-        return self.scrub(text.encode()).decode() if self._revealed else text

@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import socket
+import ssl
 from collections.abc import Awaitable, Callable
-from urllib.parse import quote, urlsplit
 
 from ..config.load import Config
 from ..config.settings import EmailSettings
 from ..core.jsontext import encode
-from ..credentials.secrets import Secret, Secrets, SecretUnavailable
-from ..net.client import HttpClient, default_tls
-from ..net.message import URL_SYNTAX, HttpRequest, TransportFailure, is_loopback
+from ..credentials.outbound import Outbound, checked_url
+from ..credentials.secrets import Secret, SecretUnavailable
+from ..net.addresses import Origin, canonical_host
+from ..net.fetch import fetch
+from ..net.message import TransportFailure, is_loopback
 from .answers import timestamp
 from .row import Row
 
@@ -23,11 +26,14 @@ _PAUSES_S = (0.5, 2, None)
 class Announcer:
     def __init__(self, config: Config) -> None:
         self._settings = settings = config.settings.notify
-        self.secrets = Secrets(config.folder)
+        self._outbound = Outbound.of(config)
+        self.secrets = self._outbound.secrets()
         self._webhook: Secret | None = None
         self._password: Secret | None = None
-        if settings.webhook and not settings.webhook.startswith(("http://", "https://")):
-            with config.source.at("notify", "webhook").catching():
+        with config.source.at("notify", "webhook").catching():
+            if settings.webhook and settings.webhook.startswith(("http://", "https://")):
+                checked_url(settings.webhook)
+            elif settings.webhook:
                 self._webhook = self.secrets.reference(settings.webhook)
         if settings.email and settings.email.password:
             with config.source.at("notify", "email", "password").catching():
@@ -47,9 +53,7 @@ class Announcer:
         if self._settings.webhook:
             deliveries.append(self._persist("webhook", lambda: self._post(encode(facts | {"text": text}))))
         if email := self._settings.email:
-            deliveries.append(
-                self._persist("email", lambda: asyncio.to_thread(self._mail, email, subject, text))
-            )
+            deliveries.append(self._persist("email", lambda: self._mail(email, subject, text)))
         await asyncio.gather(*deliveries)
 
     async def _persist(self, channel: str, deliver: Callable[[], Awaitable[None]]) -> None:
@@ -64,36 +68,47 @@ class Announcer:
         return None
 
     async def _post(self, body: bytes) -> None:
-        url = self._webhook.value() if self._webhook else self._settings.webhook or ""
-        query, client = quote(urlsplit(url).query, URL_SYNTAX), HttpClient(url)
-        request = HttpRequest(
-            "POST", "", [query] if query else [], {"content-type": "application/json"}, body
+        url = await self._webhook.fetch() if self._webhook else self._settings.webhook or ""
+        reply = await fetch(
+            self._outbound.guard(url), "POST", url, {"content-type": "application/json"}, body
         )
-        try:
-            reply = await client.send(request, _TIMEOUT_S, 2**16, is_write=True)
-        finally:
-            await client.close()
         if not 200 <= reply.status < 300:
             raise OSError(f"it answered HTTP {reply.status}")
 
-    def _mail(self, settings: EmailSettings, subject: str, text: str) -> None:
-        import smtplib
-        from email.message import EmailMessage
-        from email.utils import formatdate
+    async def _mail(self, settings: EmailSettings, subject: str, text: str) -> None:
+        host, port, guard = canonical_host(settings.smtp_host), settings.smtp_port, self._outbound.guard()
+        guard.declare_origin(Origin("smtp", host, port))
+        password, tls = await self._password.fetch() if self._password else None, await guard.tls()
+        with await guard.connect(host, port, _TIMEOUT_S) as connection:
+            await asyncio.to_thread(_send_mail, connection, tls, settings, password, subject, text)
 
-        message = EmailMessage()
-        message["To"], message["From"] = settings.to, settings.sender or settings.to
-        message["Subject"], message["Date"] = f"Agent-Reach: {subject}", formatdate()
-        message.set_content(text)
-        host, port = settings.smtp_host, settings.smtp_port
-        server: smtplib.SMTP
-        if port == smtplib.SMTP_SSL_PORT:
-            server = smtplib.SMTP_SSL(host, port, timeout=_TIMEOUT_S, context=default_tls())
-        else:
-            server = smtplib.SMTP(host, port, timeout=_TIMEOUT_S)
-        with server:
-            if port != smtplib.SMTP_SSL_PORT and not is_loopback(host):
-                server.starttls(context=default_tls())
-            if self._password:
-                server.login(settings.username or message["From"], self._password.value())
-            server.send_message(message)
+
+def _send_mail(
+    connection: socket.socket,
+    tls: ssl.SSLContext,
+    settings: EmailSettings,
+    password: str | None,
+    subject: str,
+    text: str,
+) -> None:
+    import smtplib
+    from email.message import EmailMessage
+    from email.utils import formatdate
+
+    message = EmailMessage()
+    message["To"], message["From"] = settings.to, settings.sender or settings.to
+    message["Subject"], message["Date"] = f"Agent-Reach: {subject}", formatdate()
+    message.set_content(text)
+    host, starts_secure = settings.smtp_host, settings.smtp_port == smtplib.SMTP_SSL_PORT
+    connection.settimeout(_TIMEOUT_S)
+
+    class Connected(smtplib.SMTP):
+        def _get_socket(self, *where: object) -> socket.socket:
+            return tls.wrap_socket(connection, server_hostname=host) if starts_secure else connection
+
+    with Connected(host, settings.smtp_port) as server:
+        if not starts_secure and not is_loopback(host):
+            server.starttls(context=tls)
+        if password:
+            server.login(settings.username or message["From"], password)
+        server.send_message(message)

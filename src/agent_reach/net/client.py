@@ -8,11 +8,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 from time import monotonic
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote, urlsplit
 
 from ..core.version import __version__
 from .connection import Connection
 from .message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
+
+if TYPE_CHECKING:
+    from .guard import Guard
 
 _IDLE_S = 15
 # A server may close an idle connection just as a request leaves, and a write that meets that close
@@ -22,21 +26,26 @@ _DEFAULT_HEADERS = {"user-agent": f"agent-reach/{__version__}", "accept": "*/*",
 
 
 class HttpClient:
-    """With `address`, that IP is dialled in place of the URL's host, whose name TLS still checks."""
+    """With `address`, that IP is dialled in place of the URL's host, whose name TLS still checks.
+    An `anonymous` client shows no certificate. Only a program's own way to its gateway is "unguarded"."""
 
     def __init__(
         self,
         url: str,
+        guard: "Guard | Literal['unguarded']",
         *,
         address: str | None = None,
         headers: dict[str, str] | None = None,
         connect_timeout_s: float = 4,
+        anonymous: bool = False,
     ) -> None:
         parts = urlsplit(url)
         self._host = (parts.hostname or "").encode("idna").decode()
         self._port = parts.port or (443 if parts.scheme == "https" else 80)
         self._secure = parts.scheme == "https"
-        self._address = address or self._host
+        self._guard = guard
+        self._address = address
+        self._anonymous = anonymous
         self._connect_timeout_s = connect_timeout_s
         self._base_path = quote(parts.path, safe=URL_SYNTAX) or "/"
         self.prefix = self._base_path.rstrip("/")
@@ -116,16 +125,19 @@ class HttpClient:
         return None
 
     async def _dial(self, timeout_s: float) -> Connection:
-        loop = asyncio.get_running_loop()
-        tls = await asyncio.to_thread(default_tls) if self._secure else None
+        loop, guard = asyncio.get_running_loop(), self._guard
+        timeout_s, route = min(timeout_s, self._connect_timeout_s), dict[str, Any]()
         try:
-            async with asyncio.timeout(min(timeout_s, self._connect_timeout_s)):
+            async with asyncio.timeout(timeout_s):
+                if guard == "unguarded":
+                    tls = await asyncio.to_thread(default_tls) if self._secure else None
+                    route |= {"host": self._host, "port": self._port}
+                else:
+                    tls = await guard.tls(anonymous=self._anonymous) if self._secure else None
+                    route["sock"] = await guard.connect(self._host, self._port, timeout_s, self._address)
+                name = self._host.removesuffix(".") if tls else None
                 _, connection = await loop.create_connection(
-                    lambda: Connection(loop),
-                    self._address,
-                    self._port,
-                    ssl=tls,
-                    server_hostname=self._host if tls else None,
+                    lambda: Connection(loop), ssl=tls, server_hostname=name, **route
                 )
         except OSError as error:
             raise TransportFailure(error, sent=False) from None

@@ -37,9 +37,16 @@ class TransportFailure(Exception):
     def __init__(self, reason: str | BaseException, *, sent: bool) -> None:
         self.sent = sent
         self.timed_out = isinstance(reason, TimeoutError)
-        if isinstance(reason, BaseException):
-            reason = getattr(reason, "strerror", None) or str(reason) or "timed out"
-        super().__init__(reason)
+        super().__init__(reason if isinstance(reason, str) else describe(reason))
+
+
+class EgressDenied(TransportFailure):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, sent=False)
+
+
+def describe(error: BaseException) -> str:
+    return getattr(error, "strerror", None) or str(error) or "timed out"
 
 
 def is_loopback(host: str | None) -> bool:

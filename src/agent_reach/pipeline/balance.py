@@ -11,6 +11,11 @@ from ..registry.tool import Tool
 from ..resilience.instances import Instance, pick
 from .stage import Services, Stage
 
+_SHOWS_NOTHING = {
+    *("invalid_arguments", "too_large", "unexpected_result", "rate_limited"),
+    *("egress_denied", "not_connected", "credential_unavailable"),
+}
+
 
 def stage(tool: Tool, services: Services) -> Stage | None:
     backend = tool.adapter
@@ -25,7 +30,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
         code = verdict.error.code
         # Otherwise one impatient caller could open the breaker for everyone.
         cut_short = code == "timeout" and request.timeout_ms and request.attempt_timeout_s < timeout_s
-        if cut_short or code in ("invalid_arguments", "too_large", "unexpected_result", "rate_limited"):
+        if cut_short or code in _SHOWS_NOTHING:
             return None
         return verdict.status == "unknown" or (code == "backend_unavailable" and verdict.error.retryable)
 

@@ -39,6 +39,7 @@ class HttpAdapter(Adapter):
         self._settings = settings
         self._label = f"The backend {name!r}"
         self._clients: dict[str, HttpClient] = {}
+        self.guard = self.outbound.backend_guard(name, settings.allow_hosts, settings.tls, self.secrets)
         self.instances = []
         self._headers = {}
         for header, value in settings.headers.items():
@@ -50,9 +51,11 @@ class HttpAdapter(Adapter):
         if settings.url:
             with source.catching():
                 self.add_instance(InstanceSettings(url=settings.url))
+                self.guard.declare(settings.url)
         for index, instance in enumerate(settings.instances):
             with source.at("instances", index).catching():
                 self.add_instance(instance)
+                self.guard.declare(instance.url)
 
         with source.catching(), under("idempotency_header"):
             wire.check_header(settings.idempotency_header)
@@ -69,6 +72,7 @@ class HttpAdapter(Adapter):
             raise SpecError("This instance is listed twice. Remove one, and use `weight`.")
         self._clients[id] = HttpClient(
             target.url,
+            self.guard,
             address=target.address,
             headers=self._headers,
             connect_timeout_s=self._settings.connect_timeout_ms / 1000,

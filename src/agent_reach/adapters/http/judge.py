@@ -7,10 +7,12 @@ from typing import Any
 
 from ...core import verdicts
 from ...core.response import InvocationResponse
-from ...net.message import HttpReply, TransportFailure
+from ...net.message import EgressDenied, HttpReply, TransportFailure
 
 
 def judge_failure(backend: str, failure: TransportFailure, timeout_s: float) -> InvocationResponse:
+    if isinstance(failure, EgressDenied):
+        return verdicts.refused("egress_denied", f"The backend {backend!r} may not go there: {failure}.")
     if not failure.sent:
         return verdicts.never_sent(
             "backend_unavailable", f"The backend {backend!r} can't be reached: {failure}."

@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
-from ...config.settings import BackendSettings, Positive, Section, Text
+from ...config.settings import BackendSettings, Positive, Section, Text, TlsSettings
 from ...config.source import SpecError
 from ...credentials.http import CredentialSettings
+from ...net.addresses import origin_of
 
 
 class InstanceSettings(Section, kw_only=True):
@@ -29,6 +30,8 @@ class HttpSettings(BackendSettings, kw_only=True):
     instances: list[InstanceSettings] = field(default_factory=list)
     credential: CredentialSettings | None = None
     headers: dict[str, str | int] = field(default_factory=dict)
+    allow_hosts: list[Text] = field(default_factory=list)
+    tls: TlsSettings | None = None
     connect_timeout_ms: Positive = 4_000
     idempotency_header: Text = "Idempotency-Key"
     not_processed_statuses: list[Annotated[int, Meta(ge=400, le=599)]] = field(default_factory=list)
@@ -37,9 +40,7 @@ class HttpSettings(BackendSettings, kw_only=True):
 def check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
-        valid = (
-            parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
-        )
+        valid = "@" in parts.netloc or bool(origin_of(url))
     except ValueError:
         valid = False
     if not valid or any(character in url for character in " {}\\\t\n"):

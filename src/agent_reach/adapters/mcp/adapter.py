@@ -32,7 +32,10 @@ TROUBLES = (Failed, RpcError, Unanswered, SecretUnavailable)
 
 _POLL_S = 60  # for a server that can't announce a change, and to learn that one has gone
 _MAX_PAGES = 1_000
-_ONLY_WITH = {"command": ("env", "cwd"), "url": ("transport", "credential", "headers", "connect_timeout_ms")}
+_ONLY_WITH = {
+    "command": ("env", "cwd"),
+    "url": ("transport", "credential", "headers", "allow_hosts", "tls", "connect_timeout_ms"),
+}
 
 
 class McpAdapter(Adapter):

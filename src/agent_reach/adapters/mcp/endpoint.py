@@ -26,6 +26,9 @@ class Endpoint:
         self._settings = settings
         self._backend = backend
         self._client: HttpClient | None = None
+        self._guard = backend.outbound.backend_guard(
+            backend.name, settings.allow_hosts, settings.tls, backend.secrets
+        )
         self._credential = None
         self._headers = {}
         with under("url"):
@@ -51,8 +54,9 @@ class Endpoint:
                 raise SecretUnavailable(f"The secret {self._settings.url} is not an HTTP URL.") from None
             parts = urlsplit(url)
             self._origin = f"{parts.scheme}://{parts.netloc}"
+            self._guard.declare(self._origin)
             self._client = HttpClient(
-                self._origin, connect_timeout_s=self._settings.connect_timeout_ms / 1000
+                self._origin, self._guard, connect_timeout_s=self._settings.connect_timeout_ms / 1000
             )
             if url is not self._url:  # a server may echo the secret part alone
                 for piece in (*parts.path.split("/"), *(value for _, value in parse_qsl(parts.query))):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from ...config.settings import BackendSettings, Count, Positive, Section, Text
+from ...config.settings import BackendSettings, Count, Positive, Section, Text, TlsSettings
 from ...credentials.http import CredentialSettings
 from ...credentials.secrets import Secret, Secrets
 
@@ -26,6 +26,8 @@ class McpSettings(BackendSettings, kw_only=True):
     transport: Literal["auto", "http", "sse"] = "auto"
     credential: CredentialSettings | None = None
     headers: dict[str, str | int] = field(default_factory=dict)
+    allow_hosts: list[Text] = field(default_factory=list)
+    tls: TlsSettings | None = None
     connect_timeout_ms: Positive = 4_000
 
     revision: Literal["auto", "handshake", "stateless"] = "auto"

@@ -12,6 +12,7 @@ from ...config.tool import RequestTransform, ToolSpec
 from ...core.handler import Effect
 from ...credentials.http import Credential
 from ...credentials.secrets import SecretUnavailable
+from ...net.addresses import is_beside
 from ...net.message import HttpRequest
 from ..base import Binding, Sender
 from ..http.adapter import HttpAdapter, Signer
@@ -111,7 +112,7 @@ class OpenApiAdapter(HttpAdapter):
             return await asyncio.to_thread(
                 read_from, LocalFiles(self._folder, settings.spec, settings.spec_root)
             )
-        remote = RemoteFiles(settings.spec, self._sign_fetch)
+        remote = RemoteFiles(settings.spec, self.guard.sibling(identified=True), self._sign_fetch)
         try:
             return await asyncio.to_thread(read_from, remote)
         finally:
@@ -161,6 +162,7 @@ class OpenApiAdapter(HttpAdapter):
             )
         else:
             self.add_instance(InstanceSettings(url=server))
+            self.guard.declare(server, vouched=not is_url(settings.spec) or is_beside(server, settings.spec))
 
     def _has_secrets(self) -> bool:
         transforms = (mapping(mapping(keys).get("transform")) for keys in self._settings.overrides.values())

@@ -10,6 +10,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from urllib.request import url2pathname
 
 from ...net.client import HttpClient
+from ...net.guard import Guard
 from ...net.message import URL_SYNTAX, HttpRequest, TransportFailure
 from .loose import Unimportable
 
@@ -82,10 +83,11 @@ class LocalFiles:
 class RemoteFiles:
     """Files on the origin of one URL. `prepare` is shown each request with its URL, and may sign it."""
 
-    def __init__(self, url: str, prepare: Callable[[str, HttpRequest], None]) -> None:
+    def __init__(self, url: str, guard: Guard, prepare: Callable[[str, HttpRequest], None]) -> None:
         self.uri = url.partition("#")[0]
         parts = urlsplit(url)
-        self._client = HttpClient(f"{parts.scheme}://{parts.netloc}")
+        guard.declare(url)
+        self._client = HttpClient(f"{parts.scheme}://{parts.netloc}", guard)
         self._prepare = prepare
         self._loop = asyncio.get_running_loop()
         self._deadline = monotonic() + _FETCH_TIMEOUT_S

@@ -1,0 +1,61 @@
+"""What all of a gateway's connections share: the resolver, the dialler and the proxy."""
+
+import asyncio
+import socket
+from time import monotonic
+
+from ..core.renewing import Unavailable
+from .message import describe
+from .proxy import Proxy
+from .resolver import Resolver
+
+
+class Network:
+    """It checks nothing, so only a `Guard` uses it."""
+
+    def __init__(self, resolver: Resolver, proxy: Proxy | None) -> None:
+        self.resolver = resolver
+        self.proxy = proxy
+
+    async def dial(self, address: str, port: int) -> socket.socket:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        connection = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        try:
+            connection.setblocking(False)
+            await asyncio.get_running_loop().sock_connect(connection, (address, port))
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    async def connect(
+        self, host: str, addresses: list[str], port: int, until: float, proxy: Proxy | None = None
+    ) -> socket.socket:
+        """Tries each address in turn. One that stays silent gets half of the time that is left."""
+        failure = OSError("it has no address")
+        for address in addresses:
+            try:
+                share = 1 if address == addresses[-1] else 2
+                async with asyncio.timeout((until - monotonic()) / share):
+                    opening = self._tunnel(proxy, address, port, until) if proxy else self.dial(address, port)
+                    connection = await opening
+            except OSError as error:
+                failure = error
+                continue
+            self.resolver.answered(host, address)
+            return connection
+        self.resolver.answered(host, None)
+        raise failure
+
+    async def _tunnel(self, proxy: Proxy, target: str, port: int, until: float) -> socket.socket:
+        _, host, proxy_port = proxy.origin
+        try:
+            connection = await self.connect(host, [*await self.resolver.resolve(host)], proxy_port, until)
+        except (OSError, Unavailable) as error:
+            raise OSError(f"the proxy {proxy.origin} can't be reached ({describe(error)})") from None
+        try:
+            await proxy.tunnel(connection, target, port)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
