@@ -25,7 +25,9 @@ def is_binary(value: Any) -> bool:
 
 def media_in(block: dict[str, Any]) -> dict[str, str] | None:
     """The bytes in an MCP content block, in the form above; None if it holds none."""
-    holder = block.get("resource") if block.get("type") == "resource" else block
+    if (kind := block.get("type")) not in ("image", "audio", "resource"):
+        return None
+    holder = block.get("resource") if kind == "resource" else block
     data = holder.get("data", holder.get("blob")) if isinstance(holder, dict) else None
     if not isinstance(holder, dict) or not isinstance(data, str):
         return None

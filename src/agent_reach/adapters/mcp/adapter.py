@@ -1,7 +1,6 @@
-"""Calls the tools of an MCP server, and keeps up with its list of them."""
+"""Sends calls, and the other requests of MCP, to a server."""
 
 import asyncio
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -17,20 +16,19 @@ from ...core.response import InvocationResponse
 from ...credentials.secrets import SecretUnavailable
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
-from ..importing import Importer
 from .catalog import Catalog
 from .handshake import Connector
 from .headers import mirrors
 from .link import Call, Failed, Notice, log
-from .pool import Owner, Pool, backoff_s
-from .protocol import ACKNOWLEDGED, LIST_CHANGES, TOOLS_CHANGED, RpcError, part
+from .pool import Owner, Pool
+from .protocol import ACKNOWLEDGED, INVALID_PARAMS, TOOLS_CHANGED, RpcError, part
 from .results import judge_error, judge_result
 from .session import ListChange, Session
 from .settings import McpSettings, RequestSettings
+from .sync import ToolSync, reshapes
 
 TROUBLES = (Failed, RpcError, Unanswered, SecretUnavailable)
 
-_POLL_S = 60  # for a server that can't announce a change, and to learn that one has gone
 _MAX_PAGES = 1_000
 _ONLY_WITH = {
     "command": ("env", "cwd"),
@@ -53,19 +51,15 @@ class McpAdapter(Adapter):
         self.instances = [Instance(name, 1, settings)]
         self.capabilities: Json = {}  # the server's
         self.on_list_change: list[ListChange] = []  # of prompts or resources
-        self._importer = Importer(name, settings, source)
-        self._catalog = Catalog(name, settings, config.state_dir, self._warn)
+        self._catalog = Catalog(name, settings, config.state_dir, self.warn)
         # Everyone sees the tools of the home session, so a caller may own it only if there is no other.
         home = "" if len(config.callers) > 1 else next(iter(config.callers), LOCAL.name)
         self._pool = Pool(
             name, settings, Connector(settings, self, config.folder, self._changed), (home, None)
         )
-        self._listed: list[Any] | None = None
-        self._stale = asyncio.Event()
-        self.tried = asyncio.Event()  # the first listing has ended, well or badly
-        self._started = False
-        self._following: asyncio.Task[None] | None = None
-        self._said: set[str] = set()
+        self._sync = ToolSync(self, self._pool, self._catalog)
+        self.started = False
+        self.said: set[str] = set()
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         return self._catalog.effect(str((spec.request or {}).get("tool")))
@@ -86,7 +80,7 @@ class McpAdapter(Adapter):
             part(self._catalog.served.get(name, {}), "inputSchema") or tool.spec.input_schema or {}
         )
         profile = tool.spec.output_profile
-        parse_text = bool(_reshapes(tool.spec) or profile.success_indicator or profile.summary)
+        parse_text = bool(reshapes(tool.spec) or profile.success_indicator or profile.summary)
 
         async def send(request: InvocationRequest) -> InvocationResponse:
             params = {"name": name, "arguments": request.arguments}
@@ -97,7 +91,9 @@ class McpAdapter(Adapter):
             call.marked = marked
             try:
                 if name in self._catalog.withheld:  # for a tool that the operator declared on top of it
-                    raise RpcError(-32602, f"{name!r} is withheld until an operator accepts its definition.")
+                    raise RpcError(
+                        INVALID_PARAMS, f"{name!r} is withheld until an operator accepts its definition."
+                    )
                 result = await self.request((request.caller.name, request.user), call)
             except (RpcError, Failed, Unanswered) as error:
                 return judge_error(self.name, call, error)
@@ -114,11 +110,14 @@ class McpAdapter(Adapter):
             return await session.request(call)
 
         try:
-            return await self._pool.use(owner, call.expires, once)
+            result = await self._pool.use(owner, call.expires, once)
         except Failed as failed:
             if failed.error.code == "backend_unavailable":
-                self._stale.set()
+                self._sync.stale.set()
             raise
+        if self.trouble:
+            self._sync.alive.set()
+        return result
 
     async def list_all(self, owner: Owner, method: str, key: str, timeout_s: float) -> list[Any]:
         """Every page of a list, within the time."""
@@ -133,9 +132,7 @@ class McpAdapter(Adapter):
             if not cursor or not isinstance(cursor, str):
                 return entries
             if cursor in cursors or len(cursors) >= _MAX_PAGES:
-                self._warn(
-                    f"The {key} of {self.name!r} may be incomplete: its cursor repeats, or never ends."
-                )
+                self.warn(f"The {key} of {self.name!r} may be incomplete: its cursor repeats, or never ends.")
                 return entries
             cursors.add(cursor)
             params = {"cursor": cursor}
@@ -158,146 +155,29 @@ class McpAdapter(Adapter):
                     raise
             await asyncio.sleep(1)
 
-    async def start(self) -> None:
-        self.trouble = f"The backend {self.name!r} has not finished its handshake yet."
-        await asyncio.to_thread(self._catalog.recall)
-        self._following = asyncio.create_task(self._follow())
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.tried.wait(), self.settings.start_wait_ms / 1000)
-        if not self.tried.is_set():
-            self._warn(f"{self.trouble} Its tools are listed once it has.")
-        if self._listed is None and self._catalog.served:
-            self._import(list(self._catalog.operations()))
-        self._started = True
-
-    async def _follow(self) -> None:
-        """Keeps the home session open and the tools current."""
-        failures, followed = 0, None
-        while True:
-            began = monotonic()
-            self._stale.clear()
-            try:
-                session = await self._pool.use(self._pool.home, began + 1e6, _itself)
-                if session is not followed:
-                    followed = session
-                    self._attend(session)
-                await self._sync(session)
-                if self.trouble and self.tried.is_set():
-                    log.warning("The backend %r is up.", self.name)
-                    self._said.clear()
-                self.trouble = None
-                self.tried.set()
-                await self._until_stale()
-                if session.link.ended.is_set():
-                    raise Unanswered(getattr(session.link, "end_reason", "ended its session"))
-                failures = 0
-                await asyncio.sleep(0.02)  # a burst of changes is read once
-            except Exception as error:
-                self._note_trouble(error)
-                self._pool.retire(self._pool.home)
-                failures = 0 if monotonic() - began > _POLL_S else failures + 1
-                await asyncio.sleep(backoff_s(failures, 30 if self.settings.command else 3))
-
-    def _note_trouble(self, error: Exception) -> None:
-        if isinstance(error, Unanswered):
-            self.trouble = f"The backend {self.name!r} {error}."
-        elif isinstance(error, Failed):
-            self.trouble = str(error)
+    def _changed(self, method: str, caller: str | None) -> None:
+        if method == TOOLS_CHANGED:
+            self._sync.stale.set()
         else:
-            self.trouble = f"The backend {self.name!r} can't list its tools: {str(error)[:500]}"
-        last_words = getattr(error, "last_words", "")
-        self._warn(self.trouble + f" It printed: {last_words}" * bool(last_words), once_for=self.trouble)
-        self.tried.set()
-
-    def _attend(self, session: Session) -> None:
-        link, changed = session.link, self.capabilities != session.capabilities or self.trouble
-        self.capabilities = session.capabilities
-        link.spawn(link.ended.wait()).add_done_callback(lambda _: self._stale.set())
-        for method in LIST_CHANGES if changed else ():
-            self._changed(method)
-        self._stale.clear()
-
-        async def listen() -> None:
-            while True:
-                with suppress(Failed):  # a refusal is final
-                    await session.listen(dict.fromkeys(LIST_CHANGES.values(), True), on_notice)
-                self._stale.set()
-                await asyncio.sleep(1)
-
-        def on_notice(method: str, params: Json) -> None:
-            self._stale.set()  # it is acknowledged, and a change may have come before that
-
-        if session.stateless and any(
-            part(self.capabilities, k).get("listChanged") for k in self.capabilities
-        ):
-            link.spawn(listen())
-
-    async def _until_stale(self) -> None:
-        while not self._stale.is_set():
-            try:
-                await asyncio.wait_for(self._stale.wait(), _POLL_S)
-            except TimeoutError:
-                if not (self.settings.command and self._pool.busy(self._pool.home)):
-                    return
-
-    def _changed(self, method: str, caller: str | None = None) -> None:
-        if method != TOOLS_CHANGED:
             for listener in self.on_list_change:
                 listener(method, caller)
-        else:
-            self._stale.set()
 
-    async def _sync(self, session: Session) -> None:
-        try:
-            timeout_s = self.settings.start_timeout_ms / 1000
-            listed = await self.list_all(self._pool.home, "tools/list", "tools", timeout_s)
-        except RpcError:
-            if "tools" in session.capabilities:
-                raise
-            listed = []
-
-        def read() -> list[Any]:
-            self._catalog.update(listed)
-            return list(self._catalog.operations())
-
-        if listed != self._listed:
-            operations = await asyncio.to_thread(read)
-            self._listed = listed
-            self._import(operations)
-
-    def _import(self, operations: list[Any]) -> None:
-        warnings = self.source.report.warnings
-        known = len(warnings)
-        self.imported = self._importer.tools(operations)
-        for spec, *_ in self.imported:
-            own = self._catalog.served.get(str((spec.request or {}).get("tool")), {}).get("outputSchema")
-            if _reshapes(spec) and spec.output_schema == own:  # which describes the result before that
-                spec.output_schema = None
-        self.on_change()
-        while self._started and len(warnings) > known:  # nobody reads the report after the start
-            self._warn(warnings.pop().message)
-
-    def _warn(self, message: str, once_for: str = "") -> None:
-        if (once_for or message) in self._said:
+    def warn(self, message: str, detail: str = "") -> None:
+        """Says a thing once: on the config's report, or in the log once nobody reads that."""
+        if message in self.said:
             return
-        if len(self._said) > 1_000:
-            self._said.clear()
-        self._said.add(once_for or message)
-        if self._started:
-            log.warning("%s", message)
+        if len(self.said) > 1_000:
+            self.said.clear()
+        self.said.add(message)
+        if self.started:
+            log.warning("%s%s", message, detail)
         else:
-            self.source.warn(message)
+            self.source.warn(message + detail)
+
+    async def start(self) -> None:
+        await self._sync.start()
+        self.started = True
 
     async def close(self) -> None:
-        if self._following:
-            self._following.cancel()
-            await asyncio.wait([self._following])
+        await self._sync.close()
         await self._pool.close()
-
-
-async def _itself(session: Session) -> Session:
-    return session
-
-
-def _reshapes(spec: ToolSpec) -> bool:
-    return bool(spec.output_profile.data_path or spec.output_profile.fields or spec.transform.response)

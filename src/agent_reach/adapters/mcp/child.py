@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import sys
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from ...config.source import under
 from ...core import verdicts
 from ..base import Adapter
 from .lines import Lines
-from .link import DuplexLink, Failed, log
+from .link import DuplexLink, Failed, log, within
 from .settings import McpSettings, SecretArgument, revealed, text_or_secret
 
 # What programs need to run. Nothing else of the gateway's environment reaches a child.
@@ -67,7 +66,6 @@ class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
             1: Lines(self.deliver, backend.limits.reply_bytes).feed,
             2: Lines(self._note, 2**16).feed,
         }
-        self.last_words: deque[str] = deque(maxlen=5)  # from its standard error
 
     async def open(self) -> None:
         try:
@@ -92,17 +90,13 @@ class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
             return
         try:
             self._stdin.close()
-            await self._exit()
+            await within(_GRACE_S, self._exited)
             self._signal(signal.SIGTERM)
-            await self._exit()
+            await within(_GRACE_S, self._exited)
         finally:
             self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
-            await self._exit()
+            await within(_GRACE_S, self._exited)
             self._process.close()
-
-    async def _exit(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._exited.wait(), _GRACE_S)
 
     def _signal(self, number: int) -> None:
         assert self._process is not None

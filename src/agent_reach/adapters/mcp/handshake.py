@@ -11,7 +11,7 @@ from ..base import Adapter
 from . import protocol
 from .child import ChildLink, Program
 from .endpoint import Endpoint
-from .link import FOREVER_S, Call, Failed, Link
+from .link import FOREVER_S, Call, Failed, Link, within
 from .protocol import HANDSHAKE_VERSIONS, STATELESS_VERSION, RpcError, part
 from .session import ListChange, Session
 from .settings import McpSettings
@@ -25,9 +25,10 @@ _OFFERED: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots
 class Unstarted(Failed):
     """No session could be opened. `last_words` are for the operator alone."""
 
-    def __init__(self, message: str, last_words: str = "") -> None:
+    def __init__(self, message: str, link: Link | None = None) -> None:
         super().__init__(verdicts.never_sent("backend_unavailable", message))
-        self.last_words = last_words
+        self.link = link
+        self.last_words = " | ".join(filter(None, link.last_words if link else ()))
 
 
 class Connector:
@@ -64,7 +65,7 @@ class Connector:
                     await link.close()
         self._found = None
         self._backend.secrets.refresh()
-        raise Unstarted(message, " | ".join(filter(None, getattr(links and links[-1], "last_words", ()))))
+        raise Unstarted(message, links[-1] if links else None)
 
     async def _find(self, links: list[Link]) -> Session:
         async def attempt(sse: bool, revision: str) -> Session:
@@ -80,7 +81,7 @@ class Connector:
             return await attempt(sse, revision)
         except Failed as failed:
             if isinstance(self._place, Program):
-                if revision == "auto" and failed.verdict.status == "unknown":
+                if revision == "auto" and links[-1].ended.is_set():
                     await links[-1].close()  # some servers exit on a first request that they don't know
                     return await attempt(False, "handshake")
             elif transport == "auto" and not sse and failed.error.details.get("status") in (400, 404, 405):
@@ -149,6 +150,5 @@ async def _initialize(session: Session) -> None:
     await link.send(protocol.notification("notifications/initialized", {}))
     if isinstance(link, StreamableLink) and link.session_id:
         opened = asyncio.Event()
-        link.spawn(link.listen(opened.set, lambda: session.on_list_change(protocol.TOOLS_CHANGED, None)))
-        with suppress(TimeoutError):  # some servers send no headers until they have something to say
-            await asyncio.wait_for(opened.wait(), 0.25)
+        link.spawn(link.listen(opened.set))
+        await within(0.25, opened)  # some servers send no headers until they have something to say

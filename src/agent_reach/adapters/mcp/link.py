@@ -4,8 +4,9 @@ import asyncio
 import logging
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
 
@@ -90,6 +91,9 @@ class Link(ABC):
         self.backend = backend
         self.version = ""  # the revision, once agreed
         self.ended = asyncio.Event()
+        self.end_reason = ""  # what the server did, as in "exited with status 1"
+        self.last_words: deque[str] = deque(maxlen=5)  # from a child's standard error
+        self.on_break: Callable[[], None] = lambda: None  # it has ended, or a notice may have been lost
         # Takes the server's notices and questions, with the call they are known to belong to.
         self.on_message: Callable[[Json, Call | None], None] = lambda message, call: None
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -123,7 +127,10 @@ class Link(ABC):
             log.debug("In the background of %r: %s", self.backend.name, error)
 
     def end(self, reason: str) -> None:
-        self.ended.set()
+        if not self.ended.is_set():
+            self.end_reason = reason
+            self.ended.set()
+            self.on_break()
         for task in self._tasks:
             task.cancel()
 
@@ -160,7 +167,6 @@ class DuplexLink(Link):
         super().__init__(backend)
         self._loop = asyncio.get_running_loop()
         self._pending: dict[Any, asyncio.Future[Json | Failed]] = {}
-        self.end_reason = ""
 
     async def request(self, call: Call, message: bytes) -> Json:
         if self.ended.is_set():
@@ -211,10 +217,17 @@ class DuplexLink(Link):
             reply.set_result(outcome)
 
     def end(self, reason: str) -> None:
-        self.end_reason = self.end_reason or reason
         super().end(reason)
         for id in self._pending:
             self._settle(id, Failed(self._lost(verdicts.in_doubt, "backend_error")))
 
     def _lost(self, verdict: Callable[[str, str], InvocationResponse], code: str) -> InvocationResponse:
         return verdict(code, f"The backend {self.backend.name!r} {self.end_reason}.")
+
+
+async def within(seconds: float, event: asyncio.Event) -> bool:
+    """Whether the event is set in time. `asyncio.wait_for` can swallow a cancellation on Python 3.11."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ...core import verdicts
 from .handshake import Connector, Unstarted
-from .link import Expired, Failed
+from .link import FOREVER_S, Expired, Failed, within
 from .session import Session
 from .settings import McpSettings
 from .streamable import StreamableLink
@@ -21,7 +21,7 @@ class _Seat:
     """A session from before it opens until it is closed."""
 
     def __init__(self) -> None:
-        self.opened: asyncio.Future[Session | Failed] = asyncio.get_running_loop().create_future()
+        self.opened: asyncio.Future[Session | Unstarted] = asyncio.get_running_loop().create_future()
         self.users = 0
         self.last_used = monotonic()
         self.session: Session | None = None
@@ -47,10 +47,12 @@ class Pool:
         """Does the work on the owner's session, which must be open by `expires`."""
         renewed = False
         while True:
-            seat = self._seat(self.home if self._one_for_all else owner)
+            seat = self._seat(holder := self.home if self._one_for_all else owner)
             seat.users += 1
             try:
-                return await work(seat.session or await self._opened(seat, expires))
+                session = seat.session or await self._opened(seat, expires)
+                if holder == owner or self._one_for_all:  # else the server has begun to keep sessions
+                    return await work(session)
             except Expired:
                 if renewed:
                     raise
@@ -97,9 +99,9 @@ class Pool:
         await asyncio.wait([seat.opened], timeout=max(expires - monotonic(), 0))
         if not seat.opened.done():
             raise Unstarted(f"The backend {self._name!r} has not finished its handshake yet.")
-        if isinstance(outcome := seat.opened.result(), Failed):
+        if isinstance(outcome := seat.opened.result(), Unstarted):
             # One of its own for each caller, since the stages above write on a verdict.
-            raise Unstarted(str(outcome), getattr(outcome, "last_words", ""))
+            raise Unstarted(str(outcome), outcome.link)
         return outcome
 
     async def _keep(self, owner: Owner, seat: _Seat) -> None:
@@ -132,13 +134,10 @@ class Pool:
             left_s = idle_s if seat.users or owner == self.home else seat.last_used + idle_s - monotonic()
             if left_s <= 0:
                 return
-            try:
-                await asyncio.wait_for(ended.wait(), left_s)
-            except TimeoutError:
-                continue
+            await within(left_s, ended)
 
     async def close(self) -> None:
-        self._resting = monotonic() + 1e6, f"The backend {self._name!r} is closed."
+        self._resting = monotonic() + FOREVER_S, f"The backend {self._name!r} is closed."
         while self._seats:
             self._seats.popitem()[1].keeper.cancel()
         await asyncio.gather(*self._keepers, return_exceptions=True)

@@ -32,7 +32,7 @@ def judge_result(result: Json, *, parse_text: bool) -> InvocationResponse:
     original: Json = {"content": blocks}
     if result.get("isError"):
         message = _cut("\n".join(texts)) or "The tool reported an error, and gave no text."
-        structured = _bounded(structured)
+        structured = jsontext.bounded(structured, _MAX_ERROR_LENGTH)
         verdict = verdicts.tool_error(message, **({} if structured is None else {"body": structured}))
         original["content"] = [block for block in blocks if not _is_text(block)]
     elif structured is not None:
@@ -65,7 +65,7 @@ def judge_error(backend: str, call: Call, error: RpcError | Failed | Unanswered)
         refused = True
     else:
         message = f"The backend {backend!r} answered with error {error.code}: {_cut(str(error))}"
-        details = {"rpc_code": error.code, "body": _bounded(error.data)}
+        details = {"rpc_code": error.code, "body": jsontext.bounded(error.data, _MAX_ERROR_LENGTH)}
         refused = error.code in _REFUSALS
     if refused and not call.asked:
         return verdicts.refused("backend_error", message, **details)
@@ -78,8 +78,3 @@ def _is_text(block: Json) -> bool:
 
 def _cut(text: str) -> str:
     return text if len(text) <= _MAX_ERROR_LENGTH else text[:_MAX_ERROR_LENGTH] + "…"
-
-
-def _bounded(value: Any) -> Any:
-    fits = len(jsontext.encode(value)) <= _MAX_ERROR_LENGTH
-    return value if fits else {"excerpt": jsontext.excerpt(value, _MAX_ERROR_LENGTH)}

@@ -120,18 +120,23 @@ class StreamableLink(Link):
         except TransportFailure as failure:
             raise Failed(judge_failure(self.backend.name, failure, _NOTICE_TIMEOUT_S)) from None
 
-    async def listen(self, opened: Callable[[], None], broke: Callable[[], None]) -> None:
+    async def listen(self, opened: Callable[[], None]) -> None:
         """Reads the stream on which a server speaks outside any request, if it offers one."""
-        pause = 0.25
+        pause, offered = 0.25, False
         while True:
             with suppress(TransportFailure):
                 headers = self._headers({"accept": "text/event-stream"})
                 async with self._endpoint.stream("GET", self._target, headers, None, FOREVER_S) as connection:
                     opened()
                     if not is_event_stream(connection.reply):
-                        return
-                    await _Reader(self, None).read(connection)
-            broke()
+                        if offered:
+                            self._forgot_us(connection.reply, await read_body(connection, 2**16))
+                        if not offered or self.ended.is_set():
+                            return
+                    else:
+                        offered = True
+                        await _Reader(self, None).read(connection)
+            self.on_break()
             await asyncio.sleep(pause)
             pause = min(pause * 2, 10)
 

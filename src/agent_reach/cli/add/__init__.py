@@ -2,6 +2,7 @@
 
 import click
 
+from .mcp import mcp
 from .openapi import openapi
 
 
@@ -11,3 +12,4 @@ def add() -> None:
 
 
 add.add_command(openapi)
+add.add_command(mcp)

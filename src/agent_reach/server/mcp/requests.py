@@ -125,8 +125,8 @@ class Request(Peer):
         return {key: await self._ask(question) for key, question in questions.items()}
 
     async def _ask(self, question: Json) -> Json:
-        if not self.send or not self.capabilities:
-            raise Unanswered("the client has gone")
+        if self.stateless or not self.send or not self.capabilities:
+            raise Unanswered("the client has gone, or can't be asked during this request")
         id, params = f"reach-{next(_question_ids)}", part(question, "params")
         if params.get("mode") == "url":
             params = {"elicitationId": id} | params

@@ -1,0 +1,109 @@
+"""Turns a server into a backend's entry that holds no secret.
+
+Nothing marks a secret in a desktop client's config, so each value is judged by its name and its looks.
+A secret is removed from every reply, which is why paths and plain words are not simply all kept as secrets.
+"""
+
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote, urlsplit
+
+from ...adapters.mcp.settings import is_reference
+from ...config.load import Config
+from ...core.state import make_state_dir
+from .mcp_clients import Filled, Reference, Server
+
+_SECRET_NAME = re.compile(
+    r"(?i)token|secret|passw|passphrase|credential|cookie|bearer|signature|key(?![a-z])|authoriz"
+    r"|(?<![a-z])(auth|pass|pwd?|pat|dsn|sig|jwt|pin)(?![a-z])"
+).search
+_LABEL = re.compile(r"""([\w.-]{1,80})["']?\s*[=:]\s*\S""").findall
+_PASSWORD_IN_URL = re.compile(r"://[^/\s]*@").search
+_RUN = re.compile(r"[A-Za-z0-9_+=-]{16,}").findall
+_SCRAMBLED = re.compile(r"[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z]").findall
+_IS_HARMLESS = re.compile(r"(?i)|true|false|yes|no|on|off|none|\d{1,5}").fullmatch
+
+
+class Keeper:
+    """Stores secrets, and takes them back if the block that it guards fails."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._files: list[Path] = []
+        self.moved: list[str] = []
+
+    def keep(self, name: str, value: str) -> str:
+        """Gives the reference to the stored value."""
+        folder = make_state_dir(self._config.state_dir) / "secrets"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        stem = re.sub(r"[^\w.-]+", "_", name)[:100]
+        self._files.append(file := folder / f"{stem}.{secrets.token_hex(3)}")
+        with open(
+            os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8"
+        ) as stream:
+            stream.write(value)
+        self.moved.append(name)
+        home = self._config.folder
+        return f"file:{(file.relative_to(home) if file.is_relative_to(home) else file).as_posix()}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        for file in self._files if kind else ():
+            file.unlink(missing_ok=True)
+
+
+def entry_for(backend: str, server: Server, keeper: Keeper) -> dict[str, Any]:
+    def secret(label: str, value: str) -> str:
+        return str(value) if isinstance(value, Reference) else keeper.keep(f"{backend}.{label}", value)
+
+    def held(name: str, value: str) -> str:
+        # Text that looks like a reference is stored too, so that it arrives as it is.
+        return secret(name, value) if is_reference(value) or is_secret(name, value) else str(value)
+
+    entry: dict[str, Any] = {"type": "mcp"}
+    if server.command:
+        entry["command"] = [
+            {"secret": secret(f"argument{index}", word)}
+            if is_secret(_option(before, word), word)
+            else str(word)
+            for index, (before, word) in enumerate(zip(["", *server.command], server.command, strict=False))
+        ]
+    headers, bearer, url = dict(server.headers), server.bearer, server.url
+    for name, value in server.headers.items():
+        token = re.sub(r"(?i)^bearer\s+", "", value)
+        if name.lower() == "authorization" and token != value:
+            del headers[name]
+            bearer = Reference(token) if is_reference(token) else token
+    if bearer:
+        entry["credential"] = {"type": "bearer", "secret": secret("token", bearer)}
+    elif (login := urlsplit(url).netloc.rpartition("@")[0]) and not isinstance(url, Reference):
+        entry["credential"] = {"type": "basic", "secret": secret("login", unquote(login))}
+        url = type(url)(url.replace(f"{login}@", "", 1))
+    if url:
+        entry = {"type": "mcp", "url": held("url", url)} | entry
+    for key, values in (("env", server.env), ("headers", headers)):
+        if values:
+            entry[key] = {name: held(name, value) for name, value in values.items()}
+    return entry | server.keys
+
+
+def _option(before: str, word: str) -> str:
+    """The option that a word is the value of, as in `--api-key VALUE`."""
+    takes_it = before.startswith("-") and "=" not in before and not word.startswith("-")
+    return before if takes_it else ""
+
+
+def is_secret(name: str, value: str) -> bool:
+    if isinstance(value, Reference | Filled):
+        return True
+    if not value.strip() or (_IS_HARMLESS(value) and not re.search("(?i)pass|pin|secret", name)):
+        return False
+    if _SECRET_NAME(name) or any(map(_SECRET_NAME, _LABEL(value))) or _PASSWORD_IN_URL(value):
+        return True
+    is_path = value.startswith(("/", "~", ".")) or value[1:3] == ":\\" or os.path.exists(value)
+    return not is_path and any(len(_SCRAMBLED(run)) >= 4 or run.isdigit() for run in _RUN(value))
