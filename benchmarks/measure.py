@@ -116,7 +116,7 @@ def _round(
     load = run_load(machine, label, call, CONNECTIONS, seconds)
     cpu_s = server.process.cpu_seconds() - cpu_s
     server.process.settle()
-    served = backend.requests_served() - served - 1
+    served = backend.requests_served() - served
     if served < load.calls:
         raise BenchmarkError(f"{label}: {load.calls} calls were answered, but the backend saw only {served}.")
     alone = run_load(machine, label, call, 1, LATENCY_S)

@@ -39,7 +39,7 @@ class Backend:
         return f"http://127.0.0.1:{self.port}"
 
     def requests_served(self) -> int:
-        """nginx's own count, which includes each reading of it."""
+        """nginx's own count. It includes each reading of it, which is one in thousands."""
         _accepted, _handled, requests = Request(self.port, "GET", "/status").send().body.split()[7:10]
         return int(requests)
 

@@ -80,7 +80,7 @@ class Process:
                 stdout=log,
                 stderr=log,
             )
-        self.pid = self._child.pid
+        self.pid, self._core = self._child.pid, core
 
     def __enter__(self) -> "Process":
         return self
@@ -108,11 +108,11 @@ class Process:
 
     def cpu_seconds(self) -> float:
         """User and system time of the whole tree, children that have ended included."""
-        times = [member.cpu_times() for member in self._tree()]
+        times = [member.cpu_times() for member in self._own()]
         return sum(t.user + t.system + t.children_user + t.children_system for t in times)
 
     def resident_bytes(self) -> int:
-        return sum(member.memory_info().rss for member in self._tree())
+        return sum(member.memory_info().rss for member in self._own())
 
     def settle(self) -> None:
         """Waits, two seconds at most, for work left over from a load to end."""
@@ -121,6 +121,10 @@ class Process:
             time.sleep(0.05)
             if self.cpu_seconds() == before:
                 return
+
+    def _own(self) -> list[psutil.Process]:
+        """The tree, less a backend that runs as its child on the other core."""
+        return [member for member in self._tree() if self._core in member.cpu_affinity()]
 
     def _tree(self) -> list[psutil.Process]:
         if not self.running:
