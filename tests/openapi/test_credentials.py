@@ -101,6 +101,8 @@ async def test_faulty_credentials_fail_the_load(imported, credentials, message):
 async def test_a_missing_credential_is_pointed_out(imported):
     async with imported(secured(operation(), ["header"])) as api:
         assert "credentials: {header: env:NAME}" in api.warnings
+    async with imported(operation(parameter("Authorization", "header", required=True))) as api:
+        assert "credential: {type: bearer" in api.warnings
 
 
 @pytest.mark.parametrize(

@@ -346,3 +346,12 @@ async def test_an_idempotency_header_may_be_named_and_may_want_a_uuid(imported):
     async with imported(paths, idempotency_header="x-once") as api:
         key = (await api.send({"body": 1})).headers["x-once"]
         assert str(UUID(key)) == key
+
+
+async def test_a_swagger_content_type_parameter_names_the_bodys_type(imported):
+    declared = [
+        {"name": "Content-type", "in": "header", "type": "string", "enum": ["application/x-tar"]},
+        {"name": "archive", "in": "body", "schema": BINARY},
+    ]
+    async with imported(document(operation(*declared, method="post"), version="2.0")) as api:
+        assert (await api.send({"body": upload()})).headers["content-type"] == "application/x-tar"

@@ -85,6 +85,8 @@ SHARED = {
         ("3.1.0", {"anyOf": [ref("Point"), {"type": "object"}]}, [{"free": 1}], [5]),
         ("3.1.0", {"type": "object"}, [{"free": {"form": 1}}], [5]),
         ("3.1.0", {"type": "object", "additionalProperties": INTEGER}, [{"k": 1}], [{"k": "x"}]),
+        ("3.0.3", STRING | {"format": "int-or-string"}, [80, "http"], [1.5]),
+        ("3.0.3", fields(a=STRING) | {"x-kubernetes-preserve-unknown-fields": True}, [{"b": 1}], [5]),
         # Keywords of the wrong type.
         ("3.0.3", {"type": "Integer", "minimum": "2", "maximum": None, "multipleOf": 0}, [2], [1]),
         ("3.0.3", {"type": "money", "maxLength": "2", "description": 5, "enum": []}, ["ab", 1], ["abc"]),

@@ -29,6 +29,7 @@ from .signature import RequestBuilder
 
 UNREADABLE = (Unimportable, Unreachable, SecretUnavailable)
 
+_PLAIN_CREDENTIAL = "credential: {type: bearer, secret: env:NAME}"
 _START_WAIT_S = 5
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.5, 60
 
@@ -135,10 +136,8 @@ class OpenApiAdapter(HttpAdapter):
             source.at("spec").warn(warning)
         self._point_at(api.server, source)
         if api.needs_credential and not self._has_secrets():
-            source.warn(
-                f"The document asks for a credential, and {self.name!r} has none. "
-                f"Set `credentials: {{{api.schemes[0] if api.schemes else 'SCHEME'}: env:NAME}}`."
-            )
+            keys = f"credentials: {{{api.schemes[0]}: env:NAME}}" if api.schemes else _PLAIN_CREDENTIAL
+            source.warn(f"The document asks for a credential, and {self.name!r} has none. Set `{keys}`.")
         self._endpoints, self._credentials, self.imported = api.endpoints, api.credentials, api.tools
 
     def _point_at(self, server: str, source: Source) -> None:

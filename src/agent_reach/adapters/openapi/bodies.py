@@ -183,6 +183,9 @@ def _content_types(encoding: Json | None) -> list[str]:
 def swagger_body(parameters: list[Json], consumes: list[str]) -> Json:
     """Swagger 2.0's `body` and `formData` parameters as an OpenAPI 3 request body."""
     for parameter in parameters:
+        if parameter.get("in") == "header" and text(parameter.get("name")).lower() == "content-type":
+            consumes = texts(parameter.get("enum") or parameter.get("default")) or consumes
+    for parameter in parameters:
         if parameter.get("in") == "body":
             structured = [t for t in consumes if media.essence(t) != media.MULTIPART] or ["*/*"]
             schema = parameter.get("schema", parameter if "type" in parameter else {"type": "object"})

@@ -85,6 +85,9 @@ class Api:
                 if entry.id in self._servers:
                     self.endpoints[entry.id], operation.keys["input_schema"] = self._endpoint(entry)
                 operations.append(operation)
+        # OpenAPI gives a parameter no say over this header, so only a credential can fill it in.
+        unlisted = (p for endpoint in self.endpoints.values() for p in endpoint.signature.unlisted.values())
+        self.needs_credential |= any(p.required and p.key == ("header", "authorization") for p in unlisted)
         self.tools: list[DeclaredTool] = importer.tools(operations)
         self.warnings = [*document.warnings, *(_left_out(ids, why) for why, ids in self._failed.items())]
         if not entries and not self._failed:

@@ -132,5 +132,8 @@ class RemoteFiles:
                 raise failed(
                     f"{shown} answered HTTP {reply.status}. Check the URL, or save the file locally."
                 )
-            url = urljoin(url, location)
+            try:
+                origin_of(url := urljoin(url, location))
+            except ValueError:
+                raise Unimportable(f"{shown} redirects to something that is not a URL. Check it.") from None
         raise Unimportable(f"{shown} redirects in a loop. Check the URL.")

@@ -4,6 +4,7 @@ Each is converted once and shared by the tools that use it, so nothing may chang
 """
 
 import re
+from collections import Counter
 from typing import Any
 from urllib.parse import unquote
 
@@ -28,6 +29,7 @@ class Schemas:
         # Entries hold their raw schema, since an id is unique only while its object lives.
         self._converted: dict[int, tuple[Json, Json]] = {}
         self._names: dict[int, str] = {}
+        self._twins: Counter[str] = Counter()
         self._raw: dict[str, Json] = {}
         self._definitions: dict[str, Json] = {}
         self._uses: dict[str, list[str]] = {}
@@ -91,9 +93,10 @@ class Schemas:
     def _define(self, raw: Json, label: str) -> Json:
         """Only names the definition: converting it here would recurse as deep as the document is linked."""
         if id(raw) not in self._names:
-            name, count = label, 1
+            name = label
             while name in self._raw:
-                name = f"{label}{(count := count + 1)}"
+                self._twins[label] += 1
+                name = f"{label}{self._twins[label] + 1}"
             self._names[id(raw)], self._raw[name] = name, raw
         return {"$ref": _DEFS + self._names[id(raw)]}
 
@@ -143,6 +146,8 @@ class Schemas:
         for key in _OPENERS:
             if isinstance(value := raw.get(key), bool | dict):
                 found[key] = value if isinstance(value, bool) else self.convert(value) or True
+        if is_true(raw.get("x-kubernetes-preserve-unknown-fields")):
+            found.setdefault("additionalProperties", True)
         if isinstance(items := raw.get("items"), list) and len(items) == 1:  # seldom meant as a tuple
             found["items"] = self.convert(items[0])
         elif tuple_items := listing(raw.get("prefixItems") or (items if isinstance(items, list) else None)):
@@ -172,7 +177,7 @@ class Schemas:
         if keywords.is_nullable(mapping(member)) and all(map(is_annotation, member)):
             return {"type": "null"}  # how 3.0 documents write it
         branch = self.convert(member)
-        if branch.get("type") == "object" and _NESTING.isdisjoint(branch):
+        if branch.get("type") == "object" and _NESTING.isdisjoint(branch) and "required" not in branch:
             return branch | {"additionalProperties": True}  # or another branch's fields would close it
         reference = reference_of(mapping(member))
         if reference and (field := _tag_field(discriminator)):
