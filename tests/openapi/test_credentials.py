@@ -124,7 +124,18 @@ async def test_the_keys_of_an_object_cannot_pose_as_the_credential(imported):
     async with imported(secured(paths, ["query"]), credentials={"query": "env:ONE"}) as api:
         assert (await api.send({"filter": {"a": 1}})).target == "/t?a=1&key=first-secret"
         await api.refusal({"filter": {"key": "mine"}})
-        await api.refusal({"filter": {"tenant": "other"}})
+        await api.refusal({"filter": {"tenant": {"any": "other"}}})
+
+
+async def test_a_bound_secret_goes_only_where_it_is_declared(imported):
+    paths = operation(parameter("token")) | operation(path="/open", id="open")
+    secrets = {"token": "env:ONE", "tokne": "env:TWO"}
+    async with imported(paths, overrides={"*": {"transform": {"request": {"secrets": secrets}}}}) as api:
+        assert [(await api.send({}, name)).target for name in ("t", "open")] == [
+            "/t?token=first-secret",
+            "/open",
+        ]
+        assert "No operation has an argument 'tokne'" in api.warnings
 
 
 async def test_a_header_that_the_operator_sets_is_not_an_argument(imported):

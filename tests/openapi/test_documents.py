@@ -131,6 +131,7 @@ async def test_a_hanging_document_holds_up_neither_the_start_nor_the_end(importe
     backend.script("/api.json", Gate())
     async with imported(f"{backend.url}/api.json") as api:
         assert "slow to arrive" in api.warnings
+        assert "can't be read yet" in (await api.gateway.call("api.t")).error.message
         await eventually(lambda: backend.seen)
     await eventually(backend.seen[0].abandoned.is_set)
 

@@ -10,6 +10,7 @@ from ...config.load import Config
 from ...config.source import Source, SpecError, under
 from ...config.tool import RequestTransform, ToolSpec
 from ...core.handler import Effect
+from ...core.nearest import did_you_mean
 from ...credentials.http import Credential
 from ...credentials.secrets import SecretUnavailable
 from ...net.addresses import is_beside
@@ -23,9 +24,9 @@ from .document import Document
 from .loose import Unimportable, mapping
 from .operations import Api, Endpoint
 from .origins import LocalFiles, Origin, RemoteFiles, Unreachable, is_url, origin_of
+from .request import RequestBuilder
 from .security import Security
 from .settings import OpenApiSettings
-from .signature import RequestBuilder
 
 UNREADABLE = (Unimportable, Unreachable, SecretUnavailable)
 
@@ -65,6 +66,7 @@ class OpenApiAdapter(HttpAdapter):
             except Unimportable as error:
                 spec.fault(str(error))  # a local file is part of the config
             return
+        self.trouble = f"{self._label} has a description that can't be read yet."
         tried = asyncio.Event()
         self._importing = asyncio.create_task(self._import_when_reachable(tried))
         try:
@@ -80,6 +82,7 @@ class OpenApiAdapter(HttpAdapter):
             known = len(source.report.warnings)
             try:
                 await self.load(source)
+                self.trouble = None
                 break
             except UNREADABLE as error:
                 if not tried.is_set():
@@ -138,6 +141,12 @@ class OpenApiAdapter(HttpAdapter):
         if api.needs_credential and not self._has_secrets():
             keys = f"credentials: {{{api.schemes[0]}: env:NAME}}" if api.schemes else _PLAIN_CREDENTIAL
             source.warn(f"The document asks for a credential, and {self.name!r} has none. Set `{keys}`.")
+        declared = {name for endpoint in api.endpoints.values() for name in endpoint.signature.names}
+        for bound in self._bound_secrets():
+            if (name := str(bound.path[-1])) not in declared:
+                bound.warn(
+                    f"No operation has an argument {name!r}, so it is not sent.{did_you_mean(name, declared)}"
+                )
         self._endpoints, self._credentials, self.imported = api.endpoints, api.credentials, api.tools
 
     def _point_at(self, server: str, source: Source) -> None:
@@ -164,9 +173,12 @@ class OpenApiAdapter(HttpAdapter):
             self.guard.declare(server, vouched=not is_url(settings.spec) or is_beside(server, settings.spec))
 
     def _has_secrets(self) -> bool:
-        transforms = (mapping(mapping(keys).get("transform")) for keys in self._settings.overrides.values())
-        bound = any(mapping(transform.get("request")).get("secrets") for transform in transforms)
-        return bound or self.secrets.in_use
+        return self.secrets.in_use or bool(self._bound_secrets())
+
+    def _bound_secrets(self) -> list[Source]:
+        overrides = (self.source.at("overrides", pattern) for pattern in self._settings.overrides)
+        bindings = (override.at("transform", "request", "secrets") for override in overrides)
+        return [binding.at(name) for binding in bindings for name in mapping(binding.value)]
 
     def _endpoint(self, spec: ToolSpec) -> Endpoint | None:
         return self._endpoints.get(str(mapping(spec.request).get("operation")))
@@ -185,7 +197,7 @@ class OpenApiAdapter(HttpAdapter):
                     "Write a whole request, with `method` and `path`, or change a tool in `overrides`."
                 )
         steps = tool.spec.transform.request or RequestTransform()
-        build = RequestBuilder(endpoint.signature, {*steps.secrets, *steps.fixed})
+        build = RequestBuilder(endpoint.signature, steps.fixed, steps.secrets)
         key = endpoint.key
         key_header = key.name.lower() if key and (key.required or tool.effect != "read") else None
         send = self.sender(build, tool.effect, key_header=key_header, sign=_signer(endpoint, key_header))
