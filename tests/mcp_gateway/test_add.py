@@ -17,14 +17,20 @@ def backends(folder):
     return yaml.safe_load((folder / "reach-config.yaml").read_text())["backends"]
 
 
+def vault_paths(folder):
+    return [
+        each["path"] for each in json.loads(cli("secret", "list", "--json", cwd=folder).stdout)["secrets"]
+    ]
+
+
 def test_a_command_is_tried_added_and_callable_with_its_secrets_moved(tmp_path):
     options = ["-e", "API_KEY=hunter22", "-e", "MODE=fast", "--include", "e*", "--pin"]
     done = cli("add", "mcp", "up", *options, "--", *SCRIPTED, "--password", "open sesame", cwd=tmp_path)
     assert "Added up to reach-config.yaml: 2 tools" in done.stdout, done.stderr
     written = (tmp_path / "reach-config.yaml").read_text() + done.stdout + done.stderr
     assert "hunter22" not in written and "sesame" not in written
-    kept = {file.read_text(): file.stat().st_mode & 0o777 for file in (tmp_path / ".reach/secrets").iterdir()}
-    assert kept == {"hunter22": 0o600, "open sesame": 0o600}
+    assert not [file for file in tmp_path.rglob("*") if file.is_file() and b"hunter22" in file.read_bytes()]
+    assert backends(tmp_path)["up"]["env"]["API_KEY"].removeprefix("vault:") in vault_paths(tmp_path)
     data = json.loads(cli("call", "up.env", "--json", cwd=tmp_path).stdout)["data"]
     assert (data["env"]["API_KEY"], data["env"]["MODE"]) == ("[redacted]", "fast")
     assert data["argv"] == ["--password", "[redacted]"]
@@ -36,7 +42,9 @@ def test_a_server_that_does_not_start_leaves_nothing_behind(tmp_path):
     assert (
         done.returncode == 1 and "no program 'no-such-program'" in done.stderr and "--no-check" in done.stderr
     )
-    assert not (tmp_path / "reach-config.yaml").exists() and not list(tmp_path.glob(".reach/secrets/*"))
+    assert not (tmp_path / "reach-config.yaml").exists()
+    (tmp_path / "reach-config.yaml").touch()
+    assert vault_paths(tmp_path) == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -97,6 +97,10 @@ class McpAdapter(Adapter):
                 result = await self.request((request.caller.name, request.user), call)
             except (RpcError, Failed, Unanswered) as error:
                 return judge_error(self.name, call, error)
+            except SecretUnavailable as error:
+                if not call.asked:
+                    raise
+                return judge_error(self.name, call, Unanswered(str(error)))
             return judge_result(result, parse_text=parse_text)
 
         return Sender(f"tools/call {name} on {self.name}", send)

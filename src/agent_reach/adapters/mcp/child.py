@@ -43,17 +43,20 @@ class Program:
             with under("env", name):
                 self.env[name] = text_or_secret(value, secrets)
 
-    def prepare(self) -> tuple[list[str], dict[str, str]]:
+    async def prepare(self) -> tuple[list[str], dict[str, str]]:
         env = {k: v for k, v in os.environ.items() if k in _INHERITED or k.startswith("LC_")}
-        env |= {name: revealed(value) for name, value in self.env.items()}
-        name, *arguments = map(revealed, self.words)
+        env |= {name: await revealed(value) for name, value in self.env.items()}
+        name, *arguments = [await revealed(word) for word in self.words]
+        return [self._locate(name, env), *arguments], env
+
+    def _locate(self, name: str, env: dict[str, str]) -> str:
         path = str(self.folder / os.path.expanduser(name)) if os.path.dirname(name) else name
         found = shutil.which(path, path=env.get("PATH"))
         if found is None:
             raise OSError(f"there is no program {name!r}. Install it, or correct `command`")
         if not self.folder.is_dir():
             raise OSError(f"there is no folder {self.folder}. Correct `cwd`")
-        return [found, *arguments], env
+        return found
 
 
 class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
@@ -69,7 +72,7 @@ class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
 
     async def open(self) -> None:
         try:
-            command, env = self._program.prepare()
+            command, env = await self._program.prepare()
             # In a process group of its own, so that whatever it starts can be ended with it.
             await self._loop.subprocess_exec(
                 lambda: self, *command, env=env, cwd=self._program.folder, start_new_session=True

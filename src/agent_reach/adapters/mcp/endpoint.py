@@ -1,6 +1,7 @@
 """Where a remote server is, and how the gateway presents itself there."""
 
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
 from ...config.source import SpecError, under
@@ -44,9 +45,9 @@ class Endpoint:
             with under("credential"):
                 self._credential = Credential(settings.credential, backend.secrets)
 
-    def home(self) -> str:
+    async def home(self) -> str:
         """The path and query of the configured URL."""
-        url = revealed(self._url)
+        url = await revealed(self._url)
         if self._client is None:
             try:
                 check_url(url.partition("?")[0])
@@ -74,7 +75,8 @@ class Endpoint:
             return None
         return quote((parts.path or "/") + f"?{parts.query}" * bool(parts.query), URL_SYNTAX)
 
-    def stream(
+    @asynccontextmanager
+    async def stream(
         self,
         method: str,
         target: str,
@@ -82,15 +84,17 @@ class Endpoint:
         body: bytes | None,
         timeout_s: float,
         is_write: bool = False,
-    ) -> AbstractAsyncContextManager[Connection]:
+    ) -> AsyncIterator[Connection]:
         assert self._client is not None
         path, _, query = target.partition("?")
         if self._headers:
-            headers = {name: revealed(value) for name, value in self._headers.items()} | headers
+            headers = {name: await revealed(value) for name, value in self._headers.items()} | headers
         request = HttpRequest(method, path, [query] if query else [], headers, body)
         if self._credential:
             self._credential.sign(request)
-        return self._client.stream(request, timeout_s, self._backend.limits.reply_bytes, is_write=is_write)
+        max_bytes = self._backend.limits.reply_bytes
+        async with self._client.stream(request, timeout_s, max_bytes, is_write=is_write) as connection:
+            yield connection
 
     def refusal(self, reply: HttpReply, body: bytes) -> Failed:
         """For a reply that is not 2xx."""

@@ -64,7 +64,6 @@ class Connector:
                 if session is None or link is not session.link:
                     await link.close()
         self._found = None
-        self._backend.secrets.refresh()
         raise Unstarted(message, links[-1] if links else None)
 
     async def _find(self, links: list[Link]) -> Session:

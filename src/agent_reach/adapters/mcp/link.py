@@ -98,7 +98,8 @@ class Link(ABC):
         self.on_message: Callable[[Json, Call | None], None] = lambda message, call: None
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def open(self) -> None:  # noqa: B027
+    @abstractmethod
+    async def open(self) -> None:
         """Raises `Failed`."""
 
     @abstractmethod

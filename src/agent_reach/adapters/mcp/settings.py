@@ -64,5 +64,5 @@ def text_or_secret(value: str | int | bool, secrets: Secrets) -> str | Secret:
     return str(value).lower()
 
 
-def revealed(value: str | Secret) -> str:
-    return value if isinstance(value, str) else value.value()
+async def revealed(value: str | Secret) -> str:
+    return value if isinstance(value, str) else await value.fetch()

@@ -16,10 +16,11 @@ class SseLink(DuplexLink):
     def __init__(self, backend: Adapter, endpoint: Endpoint) -> None:
         super().__init__(backend)
         self._endpoint = endpoint
-        self._home = endpoint.home()
+        self._home = ""
         self._target: asyncio.Future[str] = self._loop.create_future()  # where messages are posted
 
     async def open(self) -> None:
+        self._home = await self._endpoint.home()
         reading = self.spawn(self._read())
         reading.add_done_callback(lambda _: self.end("closed its event stream"))
         await asyncio.wait([reading, self._target], return_when=asyncio.FIRST_COMPLETED)

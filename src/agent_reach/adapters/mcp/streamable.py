@@ -27,9 +27,12 @@ class StreamableLink(Link):
     def __init__(self, backend: Adapter, endpoint: Endpoint) -> None:
         super().__init__(backend)
         self._endpoint = endpoint
-        self._target = endpoint.home()
+        self._target = ""
         self._max_bytes = backend.limits.reply_bytes
         self.session_id: str | None = None
+
+    async def open(self) -> None:
+        self._target = await self._endpoint.home()
 
     def _headers(self, own: dict[str, str]) -> dict[str, str]:
         headers = own | {"mcp-protocol-version": self.version} if self.version else dict(own)

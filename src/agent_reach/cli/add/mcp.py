@@ -56,10 +56,11 @@ def mcp(
       agent-reach add mcp wiki https://wiki.example.com/mcp --bearer env:WIKI_TOKEN
       agent-reach add mcp claude_desktop_config.json
 
-    A secret that is given as text is moved into the state folder.
+    A secret that is given as text is moved into the vault.
     """
     from ...config.edit import add_backends
     from ...config.load import config_to_edit
+    from ...credentials.secrets import SecretUnavailable
     from .mcp_secrets import Keeper, entry_for
 
     path = config_to_edit(config)
@@ -79,20 +80,29 @@ def mcp(
 
     given = {"include": list(include), "exclude": list(exclude), "pin": pin}
     keys = {key: value for key, value in given.items() if value} | ({"prefix": False} if no_prefix else {})
-    with Keeper(loaded) as keeper:
-        entries = {name: entry_for(name, server, keeper) | keys for name, server in servers.items()}
-        for entry in entries.values():
-            if "command" in entry and Path.cwd().resolve() != loaded.folder.resolve():
-                entry.setdefault("cwd", os.getcwd())  # where its relative paths were meant to start
-        tools = common.run(_try_out(entries, loaded, warnings, start=not no_check))
-        if target and tools[name] is None and not no_check:
-            advice = "Nothing was added. To add it all the same, use --no-check."
-            raise click.ClickException(common.printable(" ".join([*warnings, advice])))
-        add_backends(path, entries)
+    keeper = Keeper(loaded)
+    entries = {name: entry_for(name, server, keeper) | keys for name, server in servers.items()}
+    for entry in entries.values():
+        if "command" in entry and Path.cwd().resolve() != loaded.folder.resolve():
+            entry.setdefault("cwd", os.getcwd())  # where its relative paths were meant to start
+
+    async def add() -> dict[str, list[str] | None]:
+        async with keeper.storing():
+            tools = await _try_out(entries, loaded, warnings, start=not no_check)
+            if target and tools[name] is None and not no_check:
+                advice = "Nothing was added. To add it all the same, use --no-check."
+                raise click.ClickException(common.printable(" ".join([*warnings, advice])))
+            add_backends(path, entries)
+            return tools
+
+    try:
+        tools = common.run(add())
+    except SecretUnavailable as error:
+        raise click.ClickException(f"{error} Nothing was added.") from None
 
     if as_json:
         added = [{"backend": name, "tools": names} for name, names in tools.items()]
-        common.print_json({"backends": added, "secrets_moved": keeper.moved, "warnings": warnings})
+        common.print_json({"backends": added, "secrets_moved": list(keeper.moved), "warnings": warnings})
         return
     for warning in warnings:
         click.echo(f"warning: {common.printable(warning)}", err=True)
@@ -104,7 +114,7 @@ def mcp(
         )
         click.echo(common.printable(f"Added {name} to {path}: {count}"))
     if keeper.moved:
-        click.echo(common.printable(f"Moved into {loaded.state_dir}, as secrets: {', '.join(keeper.moved)}"))
+        click.echo(common.printable(f"Moved into the vault: {', '.join(keeper.moved)}"))
     click.echo("See them with `agent-reach tools`, and serve them with `agent-reach start`.")
 
 
@@ -113,7 +123,11 @@ def _loaded(path: Path) -> "Config":
     from ...config.settings import Settings
     from ...config.source import File, Report, Source
 
-    return load(path) if path.exists() else Config(Source({}, File(path.absolute()), Report()), Settings())
+    if not path.exists():
+        return Config(Source({}, File(path.absolute()), Report()), Settings())
+    config = load(path)
+    config.report.raise_faults()  # a faulty section might send secrets to the wrong vault
+    return config
 
 
 def _described(

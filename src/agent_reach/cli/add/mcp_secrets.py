@@ -7,13 +7,15 @@ A secret is removed from every reply, which is why paths and plain words are not
 import os
 import re
 import secrets
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ...adapters.mcp.settings import is_reference
 from ...config.load import Config
-from ...core.state import make_state_dir
+from ...credentials.outbound import Outbound
+from ...credentials.secrets import SecretUnavailable
 from .mcp_clients import Filled, Reference, Server
 
 _SECRET_NAME = re.compile(
@@ -28,38 +30,37 @@ _IS_HARMLESS = re.compile(r"(?i)|true|false|yes|no|on|off|none|\d{1,5}").fullmat
 
 
 class Keeper:
-    """Stores secrets, and takes them back if the block that it guards fails."""
+    """Puts secrets into the vault, and takes them back out if the block that it guards fails."""
 
     def __init__(self, config: Config) -> None:
-        self._config = config
-        self._files: list[Path] = []
-        self.moved: list[str] = []
+        self._outbound = Outbound.of(config)
+        self.moved: dict[str, str] = {}  # by their path in the vault
 
-    def keep(self, name: str, value: str) -> str:
-        """Gives the reference to the stored value."""
-        folder = make_state_dir(self._config.state_dir) / "secrets"
-        folder.mkdir(mode=0o700, exist_ok=True)
-        stem = re.sub(r"[^\w.-]+", "_", name)[:100]
-        self._files.append(file := folder / f"{stem}.{secrets.token_hex(3)}")
-        with open(
-            os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8"
-        ) as stream:
-            stream.write(value)
-        self.moved.append(name)
-        home = self._config.folder
-        return f"file:{(file.relative_to(home) if file.is_relative_to(home) else file).as_posix()}"
+    def keep(self, backend: str, label: str, value: str) -> str:
+        """Gives the reference. Its path is new, so that no other secret is replaced."""
+        names = (re.sub(r"[^\w-]+", "_", name)[:100] for name in (backend, label))
+        self.moved[path := f"mcp/{'/'.join(names)}-{secrets.token_hex(3)}"] = value
+        return f"vault:{path}"
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        for file in self._files if kind else ():
-            file.unlink(missing_ok=True)
+    @asynccontextmanager
+    async def storing(self) -> AsyncIterator[None]:
+        vault = self._outbound.vault
+        try:
+            for path, value in self.moved.items():
+                await vault.write(path, value)
+            yield
+        except BaseException:
+            with suppress(SecretUnavailable):
+                for path in self.moved:
+                    await vault.remove(path)
+            raise
+        finally:
+            await self._outbound.close()
 
 
 def entry_for(backend: str, server: Server, keeper: Keeper) -> dict[str, Any]:
     def secret(label: str, value: str) -> str:
-        return str(value) if isinstance(value, Reference) else keeper.keep(f"{backend}.{label}", value)
+        return str(value) if isinstance(value, Reference) else keeper.keep(backend, label, value)
 
     def held(name: str, value: str) -> str:
         # Text that looks like a reference is stored too, so that it arrives as it is.
