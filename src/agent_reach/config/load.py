@@ -41,6 +41,10 @@ class Config:
         return self.source.file.path.parent
 
     @property
+    def tools_dir(self) -> Path:
+        return self.folder / os.path.expanduser(self.settings.tools_dir or "tools")
+
+    @property
     def state_dir(self) -> Path:
         return self.folder / os.path.expanduser(self.settings.state_dir)
 
@@ -57,15 +61,18 @@ def find_config(path: str | os.PathLike[str] | None) -> Path:
     raise ConfigError([Fault(str((found or candidates)[0]), 1, message)])
 
 
-def config_to_edit(path: str | None) -> Path:
+def config_to_edit(path: str | None, folder: Path = Path()) -> Path:
     """The config file, or the place where a new one belongs."""
-    usual = (Path(DEFAULT_CONFIG).with_suffix(suffix) for suffix in _SUFFIXES)
-    return Path(path) if path else next(filter(Path.exists, usual), Path(DEFAULT_CONFIG))
+    usual = ((folder / DEFAULT_CONFIG).with_suffix(suffix) for suffix in _SUFFIXES)
+    return Path(path) if path else next(filter(Path.exists, usual), folder / DEFAULT_CONFIG)
 
 
 def load(path: str | os.PathLike[str] | None = None) -> Config:
     file, report = find_config(path), Report()
-    documents = read(file, report) or [Source({}, File(file), report)]
+    if file.is_dir():  # a folder of manifests, with every setting at its default
+        documents = [Source({"tools_dir": str(file)}, File(file), report)]
+    else:
+        documents = read(file, report) or [Source({}, File(file), report)]
     for extra in documents[1:]:
         extra.fault("The config file holds one document. Remove the `---` line, or move tools to tools_dir.")
     root = documents[0]
@@ -84,7 +91,7 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
 
 
 def _manifests(config: Config) -> list[Path]:
-    folder = config.folder / os.path.expanduser(config.settings.tools_dir or "tools")
+    folder = config.tools_dir
     if config.settings.tools_dir and not folder.is_dir():
         config.source.at("tools_dir").fault(f"There is no folder {folder}. Create it, or correct tools_dir.")
     return sorted(
