@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .core.request import InvocationRequest
     from .core.response import CallFailed, InvocationResponse
     from .gateway import Gateway
+    from .local import LocalToolRegistry
 
 __all__ = [
     "AsyncClient",
@@ -20,6 +21,7 @@ __all__ = [
     "Gateway",
     "InvocationRequest",
     "InvocationResponse",
+    "LocalToolRegistry",
     "__version__",
 ]
 
@@ -32,6 +34,7 @@ _HOMES = {
     "Gateway": ".gateway",
     "InvocationRequest": ".core.request",
     "InvocationResponse": ".core.response",
+    "LocalToolRegistry": ".local",
 }
 
 

@@ -1,0 +1,125 @@
+"""A folder of manifests, served in this process without a server or an event loop of the user's."""
+
+import asyncio
+import os
+import threading
+import weakref
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack
+
+from .config.load import Config, config_to_edit, load
+from .config.source import ConfigError, Fault
+from .core.request import CallKeywords
+from .core.response import InvocationResponse
+from .exports.turn import ToolResults
+from .gateway import Gateway
+
+T = TypeVar("T")
+
+
+class LocalToolRegistry:
+    """Has the methods of `Client`. Its `gateway` runs in a thread of its own, so threads can share one.
+
+    Raises `ConfigError` with every fault in the manifests.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] = "tools", *, caller: str | None = None) -> None:
+        config, loop, stop = _config_of(Path(folder).expanduser()), asyncio.new_event_loop(), asyncio.Event()
+        opened: Future[Gateway] = Future()
+        thread = threading.Thread(target=_serve, args=(loop, config, caller, opened, stop), daemon=True)
+        thread.start()
+        self._loop = loop
+        self._close = weakref.finalize(self, _stop, loop, stop, thread)
+        self.gateway = opened.result()
+
+    def call(self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]) -> InvocationResponse:
+        """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
+        return self.run(self.gateway.call(tool, arguments, **options))
+
+    def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
+        """An earlier write's answer as it stands now."""
+        return self.run(self.gateway.get_call(call_id, user=user))
+
+    def tools(self, format: str | None = None, *, only: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """The tools: plain, or as a provider's `tools` parameter."""
+        return self.run(self.gateway.tools(format, only=only))
+
+    def run_tool_calls(
+        self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]
+    ) -> ToolResults:
+        """Runs the calls in a model's reply, and gives the messages that answer them."""
+        return self.run(self.gateway.run_tool_calls(reply, format, **options))
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs a coroutine of `gateway` on its own loop, and waits for it."""
+        future = self._submit(work)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # as on Ctrl-C; a write that was sent still finishes and is recorded
+
+    async def arun(self, work: Coroutine[Any, Any, T]) -> T:
+        """`run`, from another event loop."""
+        return await asyncio.wrap_future(self._submit(work))
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        if not self._close.alive:
+            work.close()
+            raise RuntimeError("This LocalToolRegistry is closed. Make a new one.")
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def close(self) -> None:
+        """Waits for writes in flight, and closes the backends. The end of the program does so too."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _config_of(folder: Path) -> Config:
+    """A config whose `tools_dir` this is has its backends and rules, so the tools never run without it."""
+    if not folder.is_dir():
+        message = "No such folder. Name the one that holds the tools' YAML or JSON manifests."
+        raise ConfigError([Fault(str(folder), 1, message)])
+    folder = Path(os.path.abspath(folder))
+    for place in dict.fromkeys([folder.parent, Path.cwd()]):
+        if (file := config_to_edit(None, place)).exists():
+            config = load(file)
+            if config.tools_dir.resolve() == folder.resolve():
+                return config
+    return load(folder)
+
+
+def _serve(
+    loop: asyncio.AbstractEventLoop,
+    config: Config,
+    caller: str | None,
+    opened: Future[Gateway],
+    stop: asyncio.Event,
+) -> None:
+    async def serve() -> None:
+        async with Gateway(config, caller=caller) as gateway:
+            opened.set_result(gateway)
+            await stop.wait()
+
+    try:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(serve())
+    except Exception as error:
+        if not opened.done():
+            opened.set_exception(error)
+        elif threading.main_thread().is_alive():  # a program that is ending can start no more threads
+            raise
+
+
+def _stop(loop: asyncio.AbstractEventLoop, stop: asyncio.Event, thread: threading.Thread) -> None:
+    with suppress(RuntimeError):  # it never opened
+        loop.call_soon_threadsafe(stop.set)
+    if thread is not threading.current_thread():
+        thread.join()
