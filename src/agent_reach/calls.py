@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 from msgspec import UNSET, Meta, Struct
 
-from .access.callers import UnknownCaller
 from .config.source import SpecError
 from .core import verdicts
 from .core.caller import Caller
@@ -49,6 +48,10 @@ class Resolution(Decision, kw_only=True):
     data: Any = None
 
 
+D = TypeVar("D", bound=Decision)
+_Decides = Callable[["Calls", str, D], Awaitable[InvocationResponse]]
+
+
 class CallQuery(Struct, kw_only=True, forbid_unknown_fields=True):
     status: Literal["pending", "unknown", "review", "running", "succeeded", "failed"] | None = None
     tool: str | None = None
@@ -67,16 +70,31 @@ def _or_refusal(method: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T | 
     return guarded
 
 
+def _audited(method: _Decides[D]) -> _Decides[D]:
+    @wraps(method)
+    async def entered(calls: "Calls", call_id: str, decision: D, /) -> InvocationResponse:
+        detail = " ".join(filter(None, (getattr(decision, "outcome", ""), decision.note)))
+        action = calls.audit.action(f"call.{method.__name__}", call_id, by=decision.by, detail=detail)
+        async with action as entry:
+            response = await method(calls, call_id, decision)
+            entry.ends_with(response)
+        return response
+
+    return entered
+
+
 class Calls:
     """All but `own` are an operator's: whoever calls them has checked that."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
         self._ledger = services.ledger
+        self.audit = services.audit
 
     @_or_refusal
     async def own(self, call_id: str, caller: Caller, user: str | None) -> InvocationResponse:
-        row = await self._row(call_id)
+        row = await self._row(call_id) if caller.acts_for(user) else None
+        user = caller.user or user
         tool = row and self._services.registry().find(row.tool)
         if row is None or (row.caller, row.user) != (caller.name, user) or (tool and tool.refusal(caller)):
             return _not_found()
@@ -103,6 +121,7 @@ class Calls:
         return [await self._record(row, for_operator=True) for row in rows]
 
     @_or_refusal
+    @_audited
     async def approve(self, call_id: str, decision: Decision) -> InvocationResponse:
         """Runs the held call, and gives its answer."""
         row = await self._row(call_id)
@@ -116,7 +135,7 @@ class Calls:
         return await asyncio.shield(self._services.keeper.finish(self._run_approved(row, decision)))
 
     async def _run_approved(self, row: Row, decision: Decision) -> InvocationResponse:
-        tool, caller = self._services.registry().find(row.tool), self._caller(row)
+        tool, caller = self._services.registry().find(row.tool), await self._caller(row)
         if tool is None:
             return stamped(
                 failure("tool_not_found", f"This gateway has no tool {row.tool} now. Deny the call, or wait.")
@@ -138,6 +157,7 @@ class Calls:
         return await self.show(row.id)
 
     @_or_refusal
+    @_audited
     async def deny(self, call_id: str, decision: Decision) -> InvocationResponse:
         row = await self._row(call_id)
         denied = row and await self._ledger.deny(row, decision.says("denied"))
@@ -148,6 +168,7 @@ class Calls:
         )
 
     @_or_refusal
+    @_audited
     async def resolve(self, call_id: str, resolution: Resolution) -> InvocationResponse:
         """Ends an unknown outcome with what a person found in the backend."""
         why = resolution.says("resolved")
@@ -168,7 +189,8 @@ class Calls:
 
     async def look_up(self, row: Row) -> None:
         """Starts the `reconcile` lookup of an unknown call, and sets the time of the next."""
-        tool, caller, now = self._services.registry().find(row.tool), self._caller(row), self._ledger.clock()
+        tool, caller = self._services.registry().find(row.tool), await self._caller(row)
+        now = self._ledger.clock()
         pause = min(max(now - row.updated, 1), _MAX_LOOKUP_PAUSE_S)
         due = NEVER if tool and not tool.spec.reconcile else now + pause
         if (
@@ -183,11 +205,8 @@ class Calls:
         if found := await reconciler.look_up(row, caller):
             await _or_refusal(self._ledger.settle)(row, found, "a lookup found its effect")
 
-    def _caller(self, row: Row) -> Caller | None:
-        try:
-            return self._services.callers.named(row.caller)
-        except UnknownCaller:
-            return None
+    async def _caller(self, row: Row) -> Caller | None:
+        return await self._services.callers.restore(row.caller, row.user, row.caller_grant)
 
     async def _row(self, call_id: str) -> Row | None:
         if not self._ledger.store.exists():

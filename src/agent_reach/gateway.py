@@ -13,6 +13,7 @@ from msgspec.structs import asdict
 from .access.callers import Callers
 from .adapters import create_adapter
 from .adapters.base import Adapter
+from .audit.log import AuditLog
 from .builtins import builtin_tools
 from .calls import Calls
 from .config.load import Config, load
@@ -47,6 +48,7 @@ class Gateway:
         self.limits = config.settings.limits
         self.outbound = Outbound.of(config)
         self.callers = Callers(config)
+        self.audit = AuditLog(config.state_dir)
         self._verbose = verbose
         self._ledger = Ledger(SqliteLedger(config.state_dir), config.settings.ledger)
         self._keeper = Keeper(self._ledger, lambda row: self.calls.look_up(row))
@@ -57,6 +59,7 @@ class Gateway:
             ledger=self._ledger,
             keeper=self._keeper,
             announcer=Announcer(config),
+            audit=self.audit,
             registry=lambda: self.registry,
             invoke=self.invoke,
         )
@@ -141,7 +144,7 @@ class Gateway:
     ) -> None:
         await self._keeper.close(self.config.settings.server.shutdown_timeout_ms / 1000)
         await asyncio.gather(*(backend.close() for backend in self.backends.values()))
-        await self.outbound.close()
+        await asyncio.gather(self.outbound.close(), self.callers.stored.close(), self.audit.close())
 
     async def call(
         self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]

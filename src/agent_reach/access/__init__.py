@@ -1,1 +1,1 @@
-"""Who may call: the callers of a config, and the credentials that identify them."""
+"""Who may call: callers, and the keys and tokens that identify them."""

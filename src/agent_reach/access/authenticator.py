@@ -4,17 +4,23 @@ import logging
 import os
 import secrets
 from functools import lru_cache
-from hashlib import sha256
 from pathlib import Path
+from time import monotonic, time
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ..config.load import Config
 from ..core.caller import LOCAL, Caller
 from ..core.response import InvocationResponse, failure
 from ..core.state import CALLER_KEY_FILE, OPERATOR_KEY_FILE, ensure_key
+from ..credentials.outbound import Outbound
 from ..credentials.secrets import SecretUnavailable
 from ..net.message import is_loopback
-from .callers import Callers
+from .callers import Callers, TokenCaller
+from .keys import StoredKey, key_digest
+
+if TYPE_CHECKING:
+    from .tokens import Tokens
 
 log = logging.getLogger("agent_reach")
 
@@ -27,12 +33,12 @@ _PROXY_HEADERS = frozenset(
 
 
 def caller_keys(config: Config, callers: Callers) -> dict[bytes, Caller]:
-    """Callers by the digest of their key. Looking up a digest leaks nothing through timing."""
+    """Callers by the digest of their key."""
     by_digest: dict[bytes, Caller] = {}
     for name, secret in callers.keys.items():
         source = config.source.at("callers", name, "key")
         try:
-            digest = sha256(secret.value().encode()).digest()
+            digest = key_digest(secret.value().encode())
         except SecretUnavailable as error:
             source.fault(f"{error} Give it the key of the caller {name!r}.")
             continue
@@ -54,41 +60,84 @@ def operator_key(config: Config) -> str:
 
 class Authenticator:
     def __init__(self, config: Config, callers: Callers, host: str) -> None:
-        self._callers = caller_keys(config, callers)
+        self._callers = callers
+        self._stored = callers.stored
+        self._configured = caller_keys(config, callers)
         config.report.raise_faults()
-        self.trusts_local = not config.callers and is_loopback(host)
+        self._holders: dict[bytes, tuple[StoredKey, Caller | None]] = {}
+        self._tokens: Tokens | None = None
+        if callers.issuers:
+            from . import tokens
+
+            self._tokens = tokens.Tokens(callers.issuers, Outbound.of(config))
+        self._first_key: bytes | None = None
         self.key_file: Path | None = None
-        if not config.callers and not self.trusts_local:
+        if not callers.exist and not is_loopback(host):
             self.key_file = config.state_dir / CALLER_KEY_FILE
-            self._callers[sha256(ensure_key(self.key_file).encode()).digest()] = LOCAL
-        self._operator = sha256(operator_key(config).encode()).digest()
-        if clash := self._callers.get(self._operator):
+            self._first_key = key_digest(ensure_key(self.key_file).encode())
+        self._operator = key_digest(operator_key(config).encode())
+        if clash := self._configured.get(self._operator):
             raise OSError(
                 f"The caller {clash.name!r} has the operator's key, so it could approve its own calls."
             )
 
+    async def keep_fresh(self) -> None:
+        if self._tokens:
+            await self._tokens.keep_fresh()
+
     def is_operator(self, headers: Headers) -> bool:
-        return _presented(headers) == self._operator
+        return key_digest(_presented(headers)) == self._operator
 
-    def operator_refusal(self, headers: Headers) -> InvocationResponse:
-        code = "forbidden" if _presented(headers) in self._callers else "unauthenticated"
+    async def operator_refusal(self, headers: Headers) -> tuple[InvocationResponse, Caller | None]:
+        """With the caller who tried, if the request had a caller's credential."""
+        found = await self.caller(headers) if _presented(headers) else None
+        caller = found if isinstance(found, Caller) else None
         where = f"AGENT_REACH_OPERATOR_KEY, or else {OPERATOR_KEY_FILE} in the state folder"
-        return failure(
-            code, f"Only an operator may do this. Send the operator's key ({where}) as a bearer token."
-        )
+        message = f"Only an operator may do this. Send the operator's key ({where}) as a bearer token."
+        return failure("forbidden" if caller else "unauthenticated", message), caller
 
-    def caller(self, headers: Headers) -> Caller | InvocationResponse:
-        if self.trusts_local:
-            return _as_local(headers)
-        if caller := self._callers.get(_presented(headers)):
+    async def caller(self, headers: Headers) -> Caller | InvocationResponse:
+        credential = _presented(headers)
+        digest = key_digest(credential)
+        if caller := self._configured.get(digest):
             return caller
+        if monotonic() >= self._stored.fresh_until:
+            await self._stored.refresh()
+        if not self._callers.exist:
+            if self._first_key is None:
+                return _as_local(headers)
+            if digest == self._first_key:
+                return LOCAL
+        elif credential and not self._stored.readable:
+            message = "The gateway can't read its keys and revocations. An operator must mend access.db."
+            return failure("store_unavailable", message, retryable=True, retry_after_ms=1000)
+        elif key := self._stored.keys.get(digest):
+            return self._holder(digest, key)
+        elif self._tokens:
+            found: TokenCaller | InvocationResponse | None = self._tokens.cached(digest)
+            if found is None and credential.count(b".") == 2:
+                found = await self._tokens.verify(credential, digest)
+            if isinstance(found, TokenCaller) and self._callers.is_revoked(found):
+                return failure("unauthenticated", "The token was revoked. Get a new one from the issuer.")
+            if found:
+                return found
         problem = "The key is not valid." if b"authorization" in headers else "This gateway needs a key."
-        return failure("unauthenticated", f"{problem} Send a caller's key as 'Authorization: Bearer KEY'.")
+        wanted = "a caller's key or an access token" if self._tokens else "a caller's key"
+        return failure("unauthenticated", f"{problem} Send {wanted} as 'Authorization: Bearer KEY'.")
+
+    def _holder(self, digest: bytes, key: StoredKey) -> Caller | InvocationResponse:
+        known = self._holders.get(digest)
+        if known is None or known[0] is not key:
+            known = self._holders[digest] = (key, self._callers.holder_of(key))
+        if known[1] and key.works_at(time()):
+            return known[1]
+        why = "was revoked" if key.revoked else "has expired" if known[1] else "belongs to no caller now"
+        return failure("unauthenticated", f"The key {why}. Ask an operator for a new one.")
 
 
 def _presented(headers: Headers) -> bytes:
     scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-    return sha256(key.strip()).digest() if scheme.lower() == b"bearer" else b""
+    return key.strip() if scheme.lower() == b"bearer" else b""
 
 
 def _as_local(headers: Headers) -> Caller | InvocationResponse:
@@ -104,7 +153,7 @@ def _as_local(headers: Headers) -> Caller | InvocationResponse:
     return failure(
         "unauthenticated",
         f"This gateway has no callers, so it serves local requests only, and {reason}. "
-        "Add `callers` to its config, and send a caller's key.",
+        "Make a key with `agent-reach key create`, and send that.",
     )
 
 

@@ -3,7 +3,7 @@
 import click
 
 from ..core.version import __version__
-from . import add, calling, inspecting, operating, secret, serving, setup
+from . import add, audit, calling, inspecting, key, operating, secret, serving, setup
 from .common import Commands
 
 
@@ -26,5 +26,7 @@ for command in (
     operating.calls,
     operating.review,
     secret.secret,
+    key.key,
+    audit.audit,
 ):
     main.add_command(command)

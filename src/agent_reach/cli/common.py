@@ -36,8 +36,11 @@ class Commands(click.Group):
             from ..access.callers import UnknownCaller
             from ..config.source import ConfigError
             from ..core.response import CallFailed
+            from ..store.database import StoreUnavailable
 
-            expected = isinstance(error, ConfigError | UnknownCaller | CallFailed | OSError)
+            expected = isinstance(
+                error, ConfigError | UnknownCaller | CallFailed | StoreUnavailable | OSError
+            )
             if not expected or isinstance(error, BrokenPipeError):
                 raise
             click.echo(str(error), err=True)

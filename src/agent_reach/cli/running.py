@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from ..access.callers import Callers
 from ..client import Client
 from ..config.load import Config, load
 from ..core.state import CALLER_KEY_FILE, OPERATOR_KEY_FILE, make_state_dir, read_key
@@ -60,7 +61,7 @@ def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> 
     if not url:
         config = load(config_path)
         url = running_url(config)
-        if not url or (config.callers and not key):
+        if not url or (not key and Callers(config).exist):
             return None
         key = key or read_key(config.state_dir / CALLER_KEY_FILE)
     return _client(url, key)

@@ -11,6 +11,7 @@ _STARTER = """\
 server: {host: 127.0.0.1, port: 8080}
 
 # Without callers, programs on this machine may use every tool. With them, every request needs a key.
+# Add one with `agent-reach key create NAME --scope SCOPE`, or here:
 # callers:
 #   my-agent:
 #     key: env:MY_AGENT_KEY

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from .settings import DEFAULT_CONFIG, CallerSettings, Settings
+from .settings import DEFAULT_CONFIG, CallerSettings, IssuerSettings, Settings
 from .source import ConfigError, Fault, File, Report, Source, read
 from .spellings import canonical
 from .tool import ToolSpec
@@ -27,6 +27,7 @@ class Config:
     source: Source
     settings: Settings
     callers: dict[str, CallerSettings] = field(default_factory=dict)
+    issuers: dict[str, IssuerSettings] = field(default_factory=dict)
     backends: dict[str, Source] = field(default_factory=dict)
     tools: list[DeclaredTool] = field(default_factory=list)
     outbound: object = None  # made on first use by `Outbound.of`, a layer above
@@ -82,6 +83,9 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
     for name in config.settings.callers:
         if caller := root.at("callers", name).parse(CallerSettings):
             config.callers[name] = caller
+    for name in config.settings.issuers:
+        if issuer := root.at("issuers", name).parse(IssuerSettings):
+            config.issuers[name] = issuer
     config.backends = {name: root.at("backends", name) for name in config.settings.backends}
     _declare_sections(config, root)
     for manifest in _manifests(config):

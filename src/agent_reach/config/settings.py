@@ -15,11 +15,20 @@ class Section(Struct, kw_only=True, forbid_unknown_fields=True):
     """A mapping in which an unknown key is a fault."""
 
 
+class ListenerTls(Section, kw_only=True):
+    cert: Text
+    key: Text | None = None  # left out: it is in `cert`
+
+
 class ServerSettings(Section, kw_only=True):
     host: Text = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
     workers: Annotated[int, Meta(ge=1, le=1)] = 1
     shutdown_timeout_ms: Count = 30_000
+    public_url: Annotated[str, Meta(pattern=r"^https?://[\w.:/~%\[\]-]+$")] | None = None
+    tls: ListenerTls | None = None
+    client_timeout_ms: Annotated[int, Meta(ge=100, le=2**40)] = 10_000
+    max_connections: Positive = 10_000
 
 
 class Limits(Section, kw_only=True):
@@ -126,6 +135,25 @@ class CallerSettings(Section, kw_only=True):
     rate_limit: RateLimit | None = None
 
 
+class ClaimNames(Section, kw_only=True):
+    caller: Text | None = None
+    user: Text | None = None
+    scopes: Text | None = None
+
+
+class IssuerSettings(Section, kw_only=True):
+    url: Text
+    audience: Text | list[Text] = field(default_factory=list)
+    jwks_url: Text | None = None
+    refresh_ms: Annotated[int, Meta(ge=100, le=2**40)] = 300_000
+    claims: ClaimNames = field(default_factory=ClaimNames)
+    scopes: list[Text] = field(default_factory=lambda: ["*"])
+    default_scopes: list[Text] = field(default_factory=list)
+    request_scopes: list[Text] | None = None
+    tools: list[Text] = field(default_factory=lambda: ["*"])
+    rate_limit: RateLimit | None = None
+
+
 class Settings(Section, kw_only=True):
     server: ServerSettings = field(default_factory=ServerSettings)
     state_dir: Text = ".reach"
@@ -138,6 +166,7 @@ class Settings(Section, kw_only=True):
     vault: VaultSettings = field(default_factory=VaultSettings)
     # Entries are parsed one by one, so that a fault in one doesn't hide the faults of the rest.
     callers: dict[str, Any] = field(default_factory=dict)
+    issuers: dict[str, Any] = field(default_factory=dict)
     backends: dict[str, Any] = field(default_factory=dict)
     tools: list[Any] = field(default_factory=list)
     services: list[Any] = field(default_factory=list)

@@ -18,6 +18,9 @@ CODES: dict[str, Code] = {
     "not_found": Code("intent", 404, "No such route, call or stored result, or it is another caller's."),
     "too_large": Code("intent", 413, "A request or a backend's reply is past a size or nesting limit."),
     "unauthenticated": Code("policy", 401, "The credential is missing or wrong."),
+    "issuer_unavailable": Code(
+        "policy", 503, "The token can't be checked: its issuer's keys are out of reach."
+    ),
     "forbidden": Code("policy", 403, "The caller lacks a scope, or the tool is not on its list."),
     "rate_limited": Code("policy", 429, "A limit here or at the backend was reached. See `retry_after_ms`."),
     "key_reused": Code("policy", 422, "The idempotency key belongs to a call with other arguments."),

@@ -32,6 +32,7 @@ class Row(Struct, kw_only=True, gc=False):
     id: str
     caller: str
     user: str | None
+    caller_grant: str = ""
     tool: str
     backend: str
     effect: Effect

@@ -36,6 +36,7 @@ MIGRATIONS = [
         "WHERE state IN ('claimed', 'sent', 'held', 'unknown')",
         "CREATE TABLE owners (id TEXT PRIMARY KEY, replied_until REAL NOT NULL)",
     ],
+    ["ALTER TABLE calls ADD COLUMN caller_grant TEXT NOT NULL DEFAULT ''"],
 ]
 _TWIN_INDEXES = ("on_repeat = 'confirm'", "on_repeat != 'confirm' AND guards_until > 0")
 _GUARDED = " OR ".join(

@@ -1,4 +1,4 @@
-"""Holds a caller to its scopes and its list of tools."""
+"""Holds a caller to its scopes, its list of tools and its token's user."""
 
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
@@ -10,10 +10,16 @@ from .stage import Services, Stage
 def stage(tool: Tool, services: Services) -> Stage:
     def wrap(inner: Handler) -> Handler:
         async def authorise(request: InvocationRequest) -> InvocationResponse:
-            if reason := tool.refusal(request.caller):
-                caller, name = request.caller.name, tool.name_for(request)
-                message = f"The caller {caller!r} may not use {name}: {reason}. Do not retry."
-                return failure("forbidden", message)
+            caller = request.caller
+            if reason := tool.refusal(caller):
+                name = tool.name_for(request)
+                message = f"The caller {caller.name!r} may not use {name}: {reason}. Do not retry."
+                wanted = caller.obtainable(tool.name, tool.spec.scopes) and tool.spec.scopes
+                return failure("forbidden", message, details={"scopes": wanted} if wanted else None)
+            if caller.from_token:
+                if not caller.acts_for(request.user):
+                    return failure("forbidden", "The token says who the user is. Leave `user` out.")
+                request.user = caller.user
             return await inner(request)
 
         return authorise

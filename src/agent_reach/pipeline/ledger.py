@@ -126,7 +126,8 @@ class _Recorder:
 
     def _draft(self, request: InvocationRequest) -> Row:
         tool, caller, user = self._tool, request.caller.name, request.user
-        arguments, labels, now = canonical(request.arguments), (caller, user, tool.name), self._ledger.clock()
+        arguments, now = canonical(request.arguments), self._ledger.clock()
+        labels = (request.caller.family, user, tool.name)
         twin = fingerprint = digest(labels, arguments)
         if self._identity and (identity := self._identity(request.arguments)):
             twin = digest(labels, canonical(identity))
@@ -139,6 +140,7 @@ class _Recorder:
             id=request.call_id,
             caller=caller,
             user=user,
+            caller_grant=request.caller.grant,
             tool=tool.name,
             backend=tool.adapter.name,
             effect=tool.effect,

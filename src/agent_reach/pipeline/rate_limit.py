@@ -12,7 +12,7 @@ from .stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:
-    by_caller = services.callers.buckets
+    by_caller, bucket_of = services.callers.rate_limited, services.callers.bucket
     shared = TokenBucket(tool.spec.rate_limit) if tool.spec.rate_limit else None
     if not by_caller and not shared:
         return None
@@ -21,7 +21,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
         async def limit(request: InvocationRequest) -> InvocationResponse:
             if request.entry:  # an approved call paid when it was asked for
                 return await inner(request)
-            now, own = monotonic(), by_caller.get(request.caller.name)
+            now, own = monotonic(), bucket_of(request.caller)
             if own and (wait := own.wait(now)):
                 return _limited(f"The caller {request.caller.name!r}", own, wait)
             if shared:

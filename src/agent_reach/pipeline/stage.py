@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..access.callers import Callers
+from ..audit.log import AuditLog
 from ..config.settings import Limits
 from ..core.handler import Handler
 from ..ledger.announce import Announcer
@@ -25,6 +26,7 @@ class Services:
     ledger: Ledger
     keeper: Keeper
     announcer: Announcer
+    audit: AuditLog
     registry: Callable[[], Registry]  # as it is now
     invoke: Handler  # the entrance to any tool's path
 

@@ -7,6 +7,7 @@ from ..core.calls import stamped, too_large
 from ..core.jsontext import encode
 from ..core.response import InvocationResponse, failure
 from ..gateway import Gateway
+from .audit import Auditor
 from .calls import CallRoutes
 from .connection import Connection
 from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answer
@@ -14,6 +15,7 @@ from .mcp.http import McpEndpoint
 from .openapi import describe_api
 from .rest import Rest
 from .routes import Route, Router
+from .signin import SignIn
 
 _JSON = (b"content-type", b"application/json")
 
@@ -23,6 +25,8 @@ class App:
         self._gateway = gateway
         self._authenticator = authenticator
         self._rest = [*Rest(gateway, authenticator).routes, *CallRoutes(gateway).routes]
+        self._auditor, self._sign_in = Auditor(gateway.audit), SignIn(gateway)
+        self._rest += [*self._auditor.routes, *self._sign_in.routes]
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)
         self._rest.append(description)
@@ -31,8 +35,9 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection: Connection = scope["state"]["connection"]
         connection.task = task = asyncio.current_task(connection.loop)
+        exchange = Exchange(scope, receive, send)
         try:
-            reply = await self._serve(Exchange(scope, receive, send))
+            reply = await self._serve(exchange)
         except BodyTooLarge:
             reply = answer(stamped(too_large(self._gateway.limits.request_bytes)))
         except (asyncio.CancelledError, ConnectionResetError):
@@ -41,8 +46,10 @@ class App:
             return
         finally:
             if connection.task is task:  # else a pipelined request has begun
-                connection.task = None
+                connection.task = connection.standing = None
         if reply is not None:
+            if reply.status in (401, 403):
+                reply = self._sign_in.challenge(exchange, reply)
             headers = [_JSON, (b"content-length", b"%d" % len(reply.body)), *reply.headers]
             connection.hold_next_write = scope["method"] != "HEAD"  # the head leaves with the body
             await send({"type": "http.response.start", "status": reply.status, "headers": headers})
@@ -53,16 +60,24 @@ class App:
         access = matched[0].access if matched else "caller or operator"
         if "operator" in access and self._authenticator.is_operator(exchange.headers):
             exchange.is_operator = True
-        elif access == "operator":
-            return answer(stamped(self._authenticator.operator_refusal(exchange.headers)))
+        elif matched and access == "operator":
+            refusal, pretender = await self._authenticator.operator_refusal(exchange.headers)
+            if pretender:
+                await self._auditor.refused(exchange, *matched, pretender)
+            return answer(stamped(refusal))
         elif access != "anyone":
-            caller = self._authenticator.caller(exchange.headers)
+            caller = await self._authenticator.caller(exchange.headers)
             if isinstance(caller, InvocationResponse):
                 return answer(stamped(caller))
             exchange.caller = caller
         if matched is None:
             return self._no_route(exchange)
+        if exchange.headers.get(b"content-encoding", b"identity") != b"identity":
+            refusal = failure("invalid_request", "A compressed request is not taken. Send it as it is.")
+            return Reply(415, encode(stamped(refusal)), ((b"accept-encoding", b"identity"),))
         route, parameters = matched
+        if exchange.is_operator:
+            return await self._auditor.serve(exchange, route, parameters)
         return await route.handler(exchange, *parameters)
 
     def _no_route(self, exchange: Exchange) -> Reply:

@@ -57,7 +57,8 @@ class CallRoutes:
                 decision if isinstance(decision, InvocationResponse) else await decide(call_id, decision)
             )
 
-        return Route("POST", f"/v1/calls/{{call_id}}/{verb}", "operator", handle, summary, shape, CallRecord)
+        path = f"/v1/calls/{{call_id}}/{verb}"
+        return Route("POST", path, "operator", handle, summary, shape, CallRecord, audits_itself=True)
 
 
 def _reply(response: InvocationResponse) -> Reply:

@@ -1,6 +1,6 @@
 """One HTTP request and its reply, over plain ASGI: a framework here would double the cost of a call."""
 
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -25,6 +25,7 @@ class Reply(NamedTuple):
     status: int
     body: bytes
     headers: tuple[tuple[bytes, bytes], ...] = ()
+    wants_scopes: Sequence[str] = ()  # on a 403: a token with these would be let in
 
 
 class Exchange:
@@ -37,6 +38,10 @@ class Exchange:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.caller: Caller = NOBODY
         self.is_operator = False
+
+    def stand(self) -> None:
+        """The reply has no end of its own, so it is ended when the request's credential stops working."""
+        self.scope["state"]["connection"].standing = self.headers
 
     def query(self) -> dict[str, str]:
         return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
@@ -85,8 +90,8 @@ def answer(response: InvocationResponse) -> Reply:
     if error is None:
         return Reply(200, encode(response))
     headers = []
-    if error.code == "unauthenticated":
-        headers.append((b"www-authenticate", b"Bearer"))
     if error.retry_after_ms is not None:
         headers.append((b"retry-after", b"%d" % -(-error.retry_after_ms // 1000)))
-    return Reply(CODES[error.code].http_status, encode(response), tuple(headers))
+    return Reply(
+        CODES[error.code].http_status, encode(response), tuple(headers), error.details.get("scopes", ())
+    )

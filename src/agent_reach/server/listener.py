@@ -4,15 +4,21 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from time import monotonic
+from typing import Any, NamedTuple, cast
 
 import uvicorn
 
 from ..access.authenticator import Authenticator
+from ..core.caller import Caller
 from ..gateway import Gateway
 from .app import App
 from .connection import WatchedProtocol
+from .tls import Certificate
+
+_SWEPT_AT_ONCE = 200
 
 
 class Listening(NamedTuple):
@@ -36,9 +42,11 @@ async def listen(
     host, port = host or settings.host, settings.port if port is None else port
     authenticator = Authenticator(gateway.config, gateway.callers, host)
     app = App(gateway, authenticator)
+    certificate = Certificate(gateway.config) if settings.tls else None
     config = uvicorn.Config(
         app,
-        http=WatchedProtocol,
+        http=cast(Any, partial(WatchedProtocol, settings=settings)),
+        ssl_context_factory=(lambda *_: certificate.context) if certificate else None,
         ws="none",
         lifespan="off",
         interface="asgi3",
@@ -54,14 +62,40 @@ async def listen(
     server = _Server(config)
     with _bind(host, port) as listener:
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+        scheme = "https" if certificate else "http"
+        url = f"{scheme}://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
         serving = asyncio.create_task(server.serve([listener]))
+        upkeep = [
+            _sweep(server, authenticator, settings.client_timeout_ms / 1000),
+            authenticator.keep_fresh(),
+        ]
+        chores = [
+            asyncio.create_task(job) for job in upkeep + ([certificate.keep_fresh()] if certificate else [])
+        ]
         try:
             yield Listening(url, authenticator.key_file)
         finally:
             server.should_exit = True
             app.close()
             await serving
+            for chore in chores:
+                chore.cancel()
+            await asyncio.wait(chores)
+
+
+async def _sweep(server: uvicorn.Server, authenticator: Authenticator, timeout_s: float) -> None:
+    """Drops the clients that are too slow, and those that listen on a credential that has ended."""
+    while True:
+        await asyncio.sleep(min(timeout_s / 4, 1))
+        for number, client in enumerate(cast(list[WatchedProtocol], list(server.server_state.connections))):
+            if not client.connection.lost:
+                client.drop_if_slow(monotonic())
+            if headers := client.connection.standing:
+                found = await authenticator.caller(headers)
+                if not isinstance(found, Caller) and found.error and not found.error.retryable:
+                    client.transport.close()
+            if number % _SWEPT_AT_ONCE == 0:
+                await asyncio.sleep(0)
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -97,7 +97,7 @@ class Rest:
         )
 
     async def health(self, exchange: Exchange) -> Reply:
-        caller = self._authenticator.caller(exchange.headers)
+        caller = await self._authenticator.caller(exchange.headers)
         report = self._gateway.health(caller) if isinstance(caller, Caller) else {"status": "ok"}
         return Reply(200, jsontext.encode(report))
 

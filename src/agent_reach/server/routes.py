@@ -21,6 +21,7 @@ class Route:
     summary: str
     body: Any = None  # the types of the request and the reply, for the API description
     reply: Any = None
+    audits_itself: bool = False  # else the audit log gets a plain entry for an operator's every change
 
 
 class Router:

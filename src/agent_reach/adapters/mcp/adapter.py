@@ -13,6 +13,7 @@ from ...core.handler import Effect
 from ...core.peer import Json, Unanswered
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
+from ...core.state import STORED_KEYS_FILE
 from ...credentials.secrets import SecretUnavailable
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
@@ -53,7 +54,8 @@ class McpAdapter(Adapter):
         self.on_list_change: list[ListChange] = []  # of prompts or resources
         self._catalog = Catalog(name, settings, config.state_dir, self.warn)
         # Everyone sees the tools of the home session, so a caller may own it only if there is no other.
-        home = "" if len(config.callers) > 1 else next(iter(config.callers), LOCAL.name)
+        others = len(config.callers) > 1 or config.issuers or (config.state_dir / STORED_KEYS_FILE).exists()
+        home = "" if others else next(iter(config.callers), LOCAL.name)
         self._pool = Pool(
             name, settings, Connector(settings, self, config.folder, self._changed), (home, None)
         )

@@ -10,6 +10,7 @@ from ...adapters.mcp.protocol import HEADER_MISMATCH, INVALID_REQUEST, VERSION_K
 from ...core.calls import too_large
 from ...core.jsontext import copied
 from ...core.peer import Json
+from ...core.response import CallError
 from ...gateway import Gateway
 from ...registry.tool import Tool
 from ..exchange import BodyTooLarge, Exchange, Reply
@@ -73,6 +74,8 @@ class McpEndpoint:
                 self._check_headers(exchange, request)
         except RpcError as error:
             return _refusal(400, error, message["id"])
+        if method == "subscriptions/listen":
+            exchange.stand()
         request.task = exchange.scope["state"]["connection"].task
         try:
             outcome = await self._service.answer(request)
@@ -85,6 +88,8 @@ class McpEndpoint:
         body = protocol.response(request.id, outcome)
         if isinstance(outcome, RpcError):
             return Reply(_STATELESS_STATUS.get(outcome.code, 200) if stateless else 200, body)
+        if exchange.caller.from_token and method == "tools/call" and (wanted := _scopes_wanted(outcome)):
+            return Reply(403, body, wants_scopes=wanted)  # on which a client signs in again, for more
         if method == "initialize":
             return Reply(200, body, ((b"mcp-session-id", self._sessions.add(client)),))
         return Reply(200, body)
@@ -123,6 +128,7 @@ class McpEndpoint:
         self._standing[client] = ended = asyncio.Event()
         client.send = stream.send
         stream.open()
+        exchange.stand()
 
         def tell(method: str, params: Json) -> None:
             stream.send(protocol.notification(method, params))
@@ -167,6 +173,11 @@ class McpEndpoint:
 
 def _refusal(status: int, error: RpcError, id: Id | None = None) -> Reply:
     return Reply(status, protocol.response(id, error))
+
+
+def _scopes_wanted(result: Json) -> list[str]:
+    error = result.get("_meta", {}).get("error")
+    return error.details.get("scopes", []) if isinstance(error, CallError) else []
 
 
 def _mismatch(header: str) -> RpcError:

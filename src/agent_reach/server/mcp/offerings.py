@@ -115,7 +115,7 @@ class Offerings:
         return False
 
     def _spend(self, request: Request) -> None:
-        if bucket := self._gateway.callers.buckets.get(request.caller.name):
+        if bucket := self._gateway.callers.bucket(request.caller):
             if wait_s := bucket.wait(monotonic()):
                 raise RpcError(INTERNAL_ERROR, f"rate_limited: Try again in {wait_s * 1000:.0f} ms.")
             bucket.take()

@@ -98,7 +98,9 @@ class Request(Peer):
         user = part(self.params, "_meta").get("user")
         if user is not None and not (type(user) is str and 0 < len(user) <= 255):
             raise RpcError(INVALID_PARAMS, "_meta.user must be text of 1 to 255 characters.")
-        return user
+        if not self.caller.acts_for(user):
+            raise RpcError(INVALID_PARAMS, "The token says who the user is. Leave _meta.user out.")
+        return self.caller.user or user
 
     def text(self, key: str, within: Json | None = None) -> str:
         value = (self.params if within is None else within).get(key)

@@ -25,8 +25,11 @@ class Sessions:
 
     def find(self, caller: Caller, id: bytes) -> Client | None:
         own = self._clients[caller.name]
-        if client := own.get(id):
-            own.move_to_end(id)
+        client = own.get(id)
+        if client is None or client.caller.user != caller.user:
+            return None
+        own.move_to_end(id)
+        client.caller = caller  # the rights are those of this request's credential, not the first one's
         return client
 
     def remove(self, caller: Caller, id: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Who may call."""
+"""Who may call with the callers of the config, or with none."""
 
 import stat
 
@@ -70,7 +70,7 @@ def test_an_unset_or_shared_key_stops_the_start(tmp_path, env, said):
         assert done.returncode == 1 and said in done.stdout + done.stderr
 
 
-def test_any_other_listener_makes_a_key_and_requires_it(tmp_path, backend, monkeypatch):
+async def test_any_other_listener_makes_a_key_and_requires_it(tmp_path, backend, monkeypatch):
     config = write_config(tmp_path, config_for(backend.url, tool()))
     with serve(config, "--host", "0.0.0.0") as server:
         assert "caller.key" in server.stderr()
@@ -82,4 +82,4 @@ def test_any_other_listener_makes_a_key_and_requires_it(tmp_path, backend, monke
     assert [stat.S_IMODE(p.stat().st_mode) for p in (state, state / "caller.key")] == [0o700, 0o600]
     key, gateway = (state / "caller.key").read_text().strip(), Gateway.from_config(config)
     restarted = Authenticator(gateway.config, gateway.callers, "0.0.0.0")
-    assert restarted.caller({b"authorization": f"Bearer {key}".encode()}).name == "local"
+    assert (await restarted.caller({b"authorization": f"Bearer {key}".encode()})).name == "local"

@@ -1,0 +1,52 @@
+"""The listener's certificate, read again when its files are renewed."""
+
+import asyncio
+import logging
+import ssl
+from pathlib import Path
+
+from ..config.load import Config
+
+log = logging.getLogger("agent_reach")
+
+_CHECK_S = 1
+
+
+class Certificate:
+    def __init__(self, config: Config) -> None:
+        assert config.settings.server.tls is not None
+        tls = config.settings.server.tls
+        self._files = [config.folder / Path(name).expanduser() for name in (tls.cert, tls.key or tls.cert)]
+        self._stamp = self._stamp_now()
+        self.context = self._current = self._load()
+        self.context.sni_callback = self._choose  # runs at every handshake, with or without a name
+
+    def _choose(self, connection: ssl.SSLObject | ssl.SSLSocket, name: str | None, context: object) -> None:
+        connection.context = self._current
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        context.set_alpn_protocols(["http/1.1"])
+        try:
+            context.load_cert_chain(self._files[0], self._files[1], password="")  # never prompt
+        except OSError as error:
+            reason = "they are not a matching pair" if isinstance(error, ssl.SSLError) else error.strerror
+            raise OSError(
+                f"server.tls can't use {self._files[0]} with {self._files[1]}: {reason}. "
+                "Name a PEM certificate chain, and its PEM key without a passphrase."
+            ) from None
+        return context
+
+    def _stamp_now(self) -> list[tuple[int, int, int]]:
+        return [(s.st_ino, s.st_mtime_ns, s.st_size) for s in (f.stat() for f in self._files if f.exists())]
+
+    async def keep_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_S)
+            try:
+                if (stamp := await asyncio.to_thread(self._stamp_now)) != self._stamp:
+                    self._stamp = stamp
+                    self._current = await asyncio.to_thread(self._load)
+            except OSError as error:
+                log.error("%s The last certificate stays in use.", error)

@@ -1,0 +1,71 @@
+"""The audit log."""
+
+import json
+import stat
+
+import pytest
+
+from support.backend import drop
+from support.gateways import cli, config_for, serve, tool, write_config
+
+OPERATOR = "the-operator-key"
+ENV = {"AGENT_REACH_OPERATOR_KEY": OPERATOR}
+
+
+@pytest.fixture
+def config(tmp_path, backend):
+    tools = [tool("pay", "POST", "/pay", approval="required"), tool("note", "POST", "/note", effect="write")]
+    return write_config(tmp_path, config_for(backend.url, *tools))
+
+
+def test_every_way_of_acting_is_entered_and_can_be_read(config, backend):
+    def run(*arguments):
+        return cli(*arguments, "--config", config, env=ENV).stdout
+
+    assert run("audit") == "No entries.\n"
+    key = run("key", "create", "bot", "--scope", "a").strip()
+    with serve(config, env=ENV) as server:
+        first, second = (server.invoke("pay", {"n": n}, key)["call_id"] for n in (1, 2))
+        backend.script("/note", drop)
+        unknown = server.invoke("note", key=key)["call_id"]
+        for credential, body in [
+            (None, {}),
+            (key, {}),
+            (OPERATOR, {"by": "ann", "note": "ok"}),
+            (OPERATOR, {}),
+        ]:
+            server.request("POST", f"/v1/calls/{first}/approve", body, credential)
+        run("review", unknown, "--not-applied")
+        page = server.request("GET", "/v1/audit?action=call&limit=1&before=5", key=OPERATOR)[1]["entries"]
+        assert [entry["id"] for entry in page] == [4]
+        assert (
+            json.loads(run("audit", "--url", server.url, "--target", "bot", "--json"))["entries"][0]["id"]
+            == 1
+        )
+    run("review", second, "--deny")
+    run("key", "rotate", "nobody")
+
+    entries = json.loads(run("audit", "--json"))["entries"][::-1]
+    assert [(e["action"], e["target"], e["by"], e["outcome"], e["origin"].split()[0]) for e in entries] == [
+        ("key.create", "bot", "", "done", "local"),
+        ("POST /v1/calls/{call_id}/approve", first, "bot", "forbidden", "caller's"),
+        ("call.approve", first, "ann", "done", "operator"),
+        ("call.approve", first, "an operator", "conflict", "operator"),
+        ("call.resolve", unknown, "an operator", "done", "operator"),
+        ("call.deny", second, "an operator", "done", "local"),
+        ("key.rotate", "nobody", "", "failed", "local"),
+    ]
+    assert [entry["detail"] for entry in entries[2:5]] == ["ok", "", "not_applied"]
+    assert key not in run("audit")
+    assert stat.S_IMODE((config.parent / ".reach/audit.db").stat().st_mode) == 0o600
+
+
+def test_an_action_that_cannot_be_entered_is_not_taken(config, backend):
+    (config.parent / ".reach/audit.db").mkdir(parents=True)
+    with serve(config, env=ENV) as server:
+        held = server.invoke("pay")["call_id"]
+        status, answer = server.request("POST", f"/v1/calls/{held}/approve", {}, OPERATOR)
+        assert status == 503 and "audit.db" in answer["error"]["message"]
+        done = cli("key", "create", "bot", "--config", config)
+        assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (1, "", False)
+        assert server.invoke("pay")["status"] == "pending" and not backend.seen
