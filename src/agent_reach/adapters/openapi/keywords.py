@@ -103,7 +103,7 @@ def or_null(schema: Json) -> Json:
 def _types(raw: Json) -> list[str]:
     written = raw.get("type")
     if raw.get("format") == "int-or-string":  # Kubernetes calls it a string, and tells 80 from "80"
-        return ["integer", "string"]
+        return ["string", "integer"]
     # In YAML, an unquoted null is not the word.
     names = texts(
         ["null" if name is None else name for name in written] if type(written) is list else written
