@@ -2,6 +2,7 @@
 
 from ..core.caller import wildcards
 from ..gateway import Gateway
+from ..models import unavailable_models
 
 
 def advise(gateway: Gateway) -> None:
@@ -16,6 +17,8 @@ def advise(gateway: Gateway) -> None:
             backend.source.warn(
                 f"The backend {backend.name!r} has no instance. Set backends.{backend.name}.url."
             )
+    for path, reason in unavailable_models(config):
+        config.source.at(*path).warn(f"{reason} Until then this model is unavailable; tool calls need none.")
     for tool in tools:
         policy = tool.spec.retry_policy
         if policy and policy.max_retries and tool.effect_assumed and tool.effect == "write":

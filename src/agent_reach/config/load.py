@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from .model import model_entries
 from .settings import DEFAULT_CONFIG, CallerSettings, IssuerSettings, Settings
 from .source import ConfigError, Fault, File, Report, Source, read
 from .spellings import canonical
@@ -87,11 +88,21 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
         if issuer := root.at("issuers", name).parse(IssuerSettings):
             config.issuers[name] = issuer
     config.backends = {name: root.at("backends", name) for name in config.settings.backends}
+    _check_models(config)
     _declare_sections(config, root)
     for manifest in _manifests(config):
         for document in read(manifest, report):
             _declare_manifest(config, document)
     return config
+
+
+def _check_models(config: Config) -> None:
+    model, router = config.settings.model, config.settings.model_router
+    if model and router:
+        config.source.at("model").fault("`model_router` replaces `model`. Move this to model_router.default.")
+    for path, entry in model_entries(model, router).values():
+        if fault := entry.fault():
+            config.source.at(*path, fault[0]).fault(fault[1])
 
 
 def _manifests(config: Config) -> list[Path]:

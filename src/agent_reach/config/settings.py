@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from .model import ModelRouterSettings, ModelSettings, ReachSettings
+
 Positive = Annotated[int, Meta(gt=0, le=2**40)]
 Count = Annotated[int, Meta(ge=0, le=2**40)]
 Text = Annotated[str, Meta(min_length=1)]
@@ -164,6 +166,9 @@ class Settings(Section, kw_only=True):
     notify: NotifySettings = field(default_factory=NotifySettings)
     egress: EgressSettings = field(default_factory=EgressSettings)
     vault: VaultSettings = field(default_factory=VaultSettings)
+    model: ModelSettings | None = None
+    model_router: ModelRouterSettings | None = None
+    reach: ReachSettings = field(default_factory=ReachSettings)
     # Entries are parsed one by one, so that a fault in one doesn't hide the faults of the rest.
     callers: dict[str, Any] = field(default_factory=dict)
     issuers: dict[str, Any] = field(default_factory=dict)

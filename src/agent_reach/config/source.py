@@ -19,8 +19,8 @@ T = TypeVar("T")
 # Documented names whose features don't exist yet. They get a plainer message than a typo does.
 _RESERVED_KEYS = {
     *("background", "cache", "canary", "compensation", "cost", "fallback", "flows"),
-    *("health_check", "health_interval_ms", "metrics", "model", "model_router"),
-    *("policies", "reach", "store", "stream"),
+    *("health_check", "health_interval_ms", "metrics"),
+    *("policies", "store", "stream"),
 }
 
 

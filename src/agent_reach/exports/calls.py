@@ -77,7 +77,7 @@ def _find(node: Any, *, top: bool = False) -> Iterator[ToolCall]:
         raise bad_request("This is a piece of a stream. Pass the finished message.")
     elif (held := _held(node)) is not None:
         calls = list(_find(held))
-        if calls and _stopped_early(node) and _ends_with_a_call(held):
+        if calls and stopped_early(node) and _ends_with_a_call(held):
             calls[-1] = calls[-1]._replace(cut_off=True)
         yield from calls
     elif top and _get(node, *_NOT_CALLS) is None:
@@ -145,7 +145,7 @@ def _whole(text: str) -> Any:
 _decode_whole_floats = msgspec.json.Decoder(float_hook=_whole).decode
 
 
-def _stopped_early(node: Any) -> bool:
+def stopped_early(node: Any) -> bool:
     reason = _get(node, "finish_reason", "finishReason", "stop_reason")
     return isinstance(reason, str) and reason in _STOPPED_EARLY
 

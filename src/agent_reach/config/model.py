@@ -1,0 +1,71 @@
+"""The sections `model`, `model_router` and `reach`."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+from msgspec import Meta, Struct, field
+
+_Text = Annotated[str, Meta(min_length=1)]
+_Retries = Annotated[int, Meta(ge=0, le=10)]
+
+
+class Provider(NamedTuple):
+    sdk: Literal["openai", "anthropic"]  # also the name of the extra that installs it
+    base_url: str | None = None
+    api_key_env: str | None = None
+
+
+PROVIDERS = {
+    "openai": Provider("openai", "https://api.openai.com/v1", "OPENAI_API_KEY"),
+    "anthropic": Provider("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+    "deepseek": Provider("openai", "https://api.deepseek.com", "DEEPSEEK_API_KEY"),
+    "openai_compatible": Provider("openai"),
+}
+
+
+class ModelSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+    provider: Literal["openai", "anthropic", "deepseek", "openai_compatible"]
+    model: _Text | None = None
+    default_model: _Text | None = None  # another spelling of `model`
+    base_url: _Text | None = None
+    api_key_env: _Text | None = None
+    tool_calls: Literal["native", "text"] = "native"
+    timeout_ms: Annotated[int, Meta(gt=0, le=2**31)] = 120_000
+    max_retries: _Retries = 1
+    options: dict[str, Any] = field(default_factory=dict)  # further fields of each request
+
+    def fault(self) -> tuple[str, str] | None:
+        """The key that is wrong, and why."""
+        if bool(self.model) == bool(self.default_model):
+            return "model", "Name the model once, with `model` or `default_model`."
+        url = self.base_url or PROVIDERS[self.provider].base_url or ""
+        if not url.startswith(("http://", "https://")):
+            return "base_url", "base_url must be the model server's URL, such as http://127.0.0.1:8000/v1."
+        if self.api_key_env and not self.api_key_env.isidentifier():
+            return "api_key_env", "api_key_env takes the name of an environment variable, never the key."
+        return None
+
+
+class ModelRouterSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+    default: ModelSettings
+    tools_only: ModelSettings | None = None
+    fallback: ModelSettings | None = None
+
+
+class IntentParserSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+    max_retries: _Retries = 3
+    fallback_contact: Annotated[str, Meta(pattern=r"^[^@\s]+@[^@\s]+$")] | None = None
+    enable_schema_validation: bool = True
+
+
+class ReachSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+    intent_parser: IntentParserSettings = field(default_factory=IntentParserSettings)
+
+
+def model_entries(
+    model: ModelSettings | None, router: ModelRouterSettings | None
+) -> dict[str, tuple[tuple[str, ...], ModelSettings]]:
+    """By role: where each configured model is written, and its settings."""
+    if router is None:
+        return {"default": (("model",), model)} if model else {}
+    roles = {role: getattr(router, role) for role in router.__struct_fields__}
+    return {role: (("model_router", role), entry) for role, entry in roles.items() if entry}

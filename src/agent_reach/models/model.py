@@ -1,0 +1,116 @@
+"""Any object with `complete` or `complete_with_tools`, blocking or not, behind one coroutine."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextvars import copy_context
+from threading import Thread
+from typing import Any, TypeVar
+
+from ..exports.calls import find_calls, stopped_early
+from .client import SdkClient
+from .messages import Completion, Json, ModelError, OnText, Usage
+from .prompting import as_plain_text
+
+T = TypeVar("T")
+
+
+class Model:
+    def __init__(self, client: Any) -> None:
+        if not hasattr(client, "complete") and not hasattr(client, "complete_with_tools"):
+            raise TypeError(
+                f"A {type(client).__name__} is not a model client. Pass an object with complete(messages) "
+                "and complete_with_tools(messages, tools), such as OpenAICompatibleClient."
+            )
+        self.client = client
+        name = getattr(client, "model", None)
+        self.name = name if isinstance(name, str) else type(client).__name__
+        declared = getattr(client, "tool_calls", None)
+        self.in_text = declared == "text" or not hasattr(client, "complete_with_tools")
+        # Once this is known, a call that its prose merely mentions is not taken for one.
+        self.calls_natively = declared == "native" and not self.in_text
+
+    async def ask(self, messages: list[Json], tools: list[Json], on_text: OnText | None) -> Completion:
+        """Raises `ModelError`."""
+        if self.in_text or not tools:
+            messages, tools = as_plain_text(messages, tools), []
+        if isinstance(self.client, SdkClient):
+            return await self._ask_sdk(self.client, messages, tools, on_text)
+        try:
+            if tools or not hasattr(self.client, "complete"):
+                completion = _read(await _call(self.client.complete_with_tools, list(messages), tools))
+            else:
+                completion = _read(await _call(self.client.complete, messages))
+        except NotImplementedError:
+            if not tools:
+                raise ModelError(f"{self.name} does not implement `complete`.") from None
+            self.in_text = True
+            return await self.ask(messages, tools, on_text)
+        except Exception as error:
+            raise ModelError(f"{self.name} gave no answer: {type(error).__name__}: {error}") from error
+        self.calls_natively |= bool(completion.calls)
+        if on_text and completion.text:
+            on_text(completion.text)
+        return completion
+
+    async def _ask_sdk(
+        self, client: SdkClient, messages: list[Json], tools: list[Json], on_text: OnText | None
+    ) -> Completion:
+        loop, wanted = asyncio.get_running_loop(), True
+
+        def pass_on(text: str) -> None:
+            if not wanted or on_text is None:
+                raise ModelError("nobody is listening")  # which closes the stream
+            loop.call_soon_threadsafe(on_text, text)
+
+        try:
+            return await asyncio.wrap_future(in_thread(client.answer, messages, tools, on_text and pass_on))
+        finally:
+            wanted = False
+
+
+def in_thread(function: Callable[..., T], *arguments: Any) -> "Future[T]":
+    """A thread of its own: a few slow answers would fill the loop's pool, and hold up tool calls."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*arguments))
+            except StopIteration:  # an asyncio future refuses it, and would never finish
+                future.set_exception(RuntimeError("StopIteration"))
+            except BaseException as error:
+                future.set_exception(error)
+
+    Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    return future
+
+
+async def _call(method: Callable[..., Any], *arguments: Any) -> Any:
+    if inspect.iscoroutinefunction(method):
+        return await method(*arguments)
+    result = await asyncio.wrap_future(in_thread(method, *arguments))
+    return await result if inspect.isawaitable(result) else result
+
+
+def _read(reply: Any) -> Completion:
+    """`reply` is text, an assistant message, or a whole response of OpenAI's form."""
+    if isinstance(reply, str):
+        return Completion(text=reply)
+    if reply is None:
+        raise TypeError("it returned None, not text or a message")
+    choice = choices[0] if (choices := _field(reply, "choices")) else reply
+    message, usage = _field(choice, "message") or choice, _field(reply, "usage")
+    content = _field(message, "content") or ""
+    if not isinstance(content, str):
+        content = "".join(_field(part, "text") or "" for part in content)
+    calls, cut_off = find_calls(_field(message, "tool_calls") or []), stopped_early(choice)
+    if calls and cut_off:
+        calls[-1] = calls[-1]._replace(cut_off=True)
+    counts = (_field(usage, name) or 0 for name in ("prompt_tokens", "completion_tokens"))
+    return Completion(text=content, calls=calls, cut_off=cut_off, usage=Usage(1, 0, *counts))
+
+
+def _field(node: Any, name: str) -> Any:
+    return node.get(name) if isinstance(node, Mapping) else getattr(node, name, None)

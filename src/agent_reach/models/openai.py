@@ -1,0 +1,86 @@
+"""OpenAI's Chat API, which DeepSeek, vLLM, Ollama, llama.cpp and many others also serve."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..exports.calls import find_calls, stopped_early
+from .client import SdkClient
+from .messages import Completion, Json, Message, ModelError, OnText, Usage
+
+
+class OpenAICompatibleClient(SdkClient):
+    sdk_name = "openai"
+
+    def _connect(self, **connection: Any) -> Any:
+        from openai import OpenAI
+
+        return OpenAI(**connection)
+
+    def _answer(self, messages: list[Json], tools: list[Json], on_text: OnText | None) -> Completion:
+        request: Json = {"model": self.model, "messages": list(map(self._restored, messages))}
+        request |= {"extra_body": self.options} | ({"tools": tools} if tools else {})
+        create = self._sdk.chat.completions.create
+        if on_text:
+            with create(**request, stream=True, stream_options={"include_usage": True}) as stream:
+                response = _joined((chunk.to_dict(warnings=False) for chunk in stream), on_text)
+        else:
+            response = create(**request).to_dict(warnings=False)
+        if not response.get("choices"):
+            raise ModelError(f"its reply has no choices: {response.get('error', response)}")
+        choice, usage = response["choices"][0], response.get("usage") or {}
+        message = choice["message"]
+        return Completion(
+            text=message.get("content") or message.get("refusal") or "",
+            calls=find_calls(choice),
+            cut_off=stopped_early(choice),
+            usage=Usage(1, 0, usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0),
+            author=self,
+            private=message,
+        )
+
+    def _restored(self, message: Json) -> Json:
+        """DeepSeek wants its reasoning back with its calls, and Gemini the signature on each."""
+        if not (isinstance(message, Message) and message.author is self and "tool_calls" in message):
+            return message
+        restored, sent = dict(message), message.private
+        if sent.get("reasoning_content"):
+            restored["reasoning_content"] = sent["reasoning_content"]
+        if len(sent.get("tool_calls") or ()) == len(message["tool_calls"]):
+            restored["tool_calls"] = [
+                call | {key: value for key, value in original.items() if key == "extra_content"}
+                for call, original in zip(message["tool_calls"], sent["tool_calls"], strict=True)
+            ]
+        return restored
+
+
+def _joined(chunks: Iterable[Json], on_text: OnText) -> Json:
+    """The response that a stream spells out. The SDK's own joiner needs an index on each call."""
+    texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
+    calls: list[Json] = []
+    latest: dict[Any, Json] = {}  # by index, which some servers leave out or never raise
+    reason = usage = None
+    for chunk in chunks:
+        usage = chunk.get("usage") or usage
+        for choice in (chunk.get("choices") or [])[:1]:
+            reason, delta = choice.get("finish_reason") or reason, choice.get("delta") or {}
+            for name, pieces in texts.items():
+                pieces.append(delta.get(name) or "")
+            if delta.get("content"):
+                on_text(delta["content"])
+            for piece in delta.get("tool_calls") or ():
+                call, function = latest.get(piece.get("index")), piece.get("function") or {}
+                if call is None or (function.get("name") and piece.get("id") not in (None, "", call["id"])):
+                    call = {"id": None, **piece, "type": "function", "function": {"arguments": []}}
+                    calls.append(call)
+                    latest[piece.get("index")] = call
+                call["function"]["name"] = call["function"].get("name") or function.get("name")
+                call["function"]["arguments"].append(function.get("arguments") or "")
+    if reason is None:
+        raise ModelError("its stream ended before the answer did")
+    for call in calls:
+        call["function"]["arguments"] = "".join(call["function"]["arguments"])
+    message = {name: "".join(pieces) for name, pieces in texts.items()} | {"role": "assistant"}
+    return {
+        "choices": [{"message": {**message, "tool_calls": calls}, "finish_reason": reason}],
+        "usage": usage,
+    }
