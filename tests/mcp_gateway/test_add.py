@@ -75,6 +75,12 @@ def test_a_desktop_clients_file_is_read_as_people_save_it(tmp_path, backend, enc
     assert (sent.target, sent.headers["authorization"]) == ("/mcp?api_key=abcdef", "Bearer plainword")
 
 
+def test_a_variable_of_the_servers_own_is_left_to_it(tmp_path):
+    server = {"command": "bridge", "args": ["X-Team:${TEAM}", "${workspaceFolder}"], "env": {"TEAM": "blue"}}
+    cli("add", "mcp", "-", "--no-check", cwd=tmp_path, input=json.dumps({"servers": {"up": server}}))
+    assert backends(tmp_path)["up"]["command"] == ["bridge", "X-Team:${TEAM}", str(tmp_path)]
+
+
 def test_a_file_without_servers_is_a_message(tmp_path):
     assert "lists no servers" in cli("add", "mcp", "-", cwd=tmp_path, input="[]").stderr
     assert "line 2" in cli("add", "mcp", "-", cwd=tmp_path, input='{"a":\n"b" "c"}').stderr

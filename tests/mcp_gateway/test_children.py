@@ -30,6 +30,7 @@ def is_gone(pid):
 
 async def test_tools_are_imported_with_assumed_effects(tmp_path):
     odd = [definition("a/b c"), {"inputSchema": {}}, definition("look", outputSchema={"type": 5})]
+    odd.append(definition("task", execution={"taskSupport": "required"}))
     backend = child(tmp_path, {"tools": [definition("echo"), definition("give"), *odd]}, exclude=["give"])
     async with gateway_for(tmp_path, backend) as gateway:
         tools = {tool.name: tool for tool in gateway.registry.tools if not tool.built_in}
@@ -122,9 +123,22 @@ async def test_a_server_that_fails_to_start_says_why_and_its_tools_are_remembere
     broken = child(tmp_path, command=["sh", "-c", "echo no licence >&2; exit 7"])
     async with gateway_for(tmp_path, broken) as gateway:
         assert "exited with status 7" in warnings(gateway) and "no licence" in warnings(gateway)
-        answer = await gateway.call("up.give", timeout_ms=300)
+        answer = await gateway.call("up.give")
         assert (answer.error.code, answer.side_effect) == ("backend_unavailable", "none")
         assert "no licence" not in answer.error.message
+
+
+async def test_a_write_that_waits_out_a_handshake_is_never_sent(tmp_path):
+    async with gateway_for(tmp_path, child(tmp_path)):
+        pass
+    once = {"give": {"timeout_ms": 1000, "deadline_ms": 60_000, "retry_policy": {"max_retries": 0}}}
+    hanging = child(tmp_path, {"waits_for": "go"}, start_wait_ms=0, overrides=once)
+    async with gateway_for(tmp_path, hanging) as gateway:
+        answer = await gateway.call("up.give")
+        (tmp_path / "go").touch()
+        assert (await gateway.call("up.echo")).ok
+        assert (await gateway.get_call(answer.call_id)).side_effect == "none"
+    assert [message["params"]["name"] for message in seen(tmp_path, "tools/call")] == ["echo"]
 
 
 @pytest.mark.parametrize("last_cursor", [None, 2])
@@ -169,13 +183,13 @@ async def test_a_cancelled_or_timed_out_read_is_cancelled_upstream_and_frees_its
         call.cancel()
         [notice] = await eventually(lambda: seen(tmp_path, "notifications/cancelled"))
         assert notice["params"]["requestId"] == sent["id"]
-        assert (await gateway.call("up.hang", timeout_ms=50)).error.code == "timeout"
+        assert (await gateway.call("up.hang", timeout_ms=500)).error.code == "timeout"
         await eventually(lambda: len(seen(tmp_path, "notifications/cancelled")) == 2)
         assert (await gateway.call("up.echo")).ok
 
 
 async def test_a_late_answer_settles_a_write_that_timed_out(tmp_path):
-    backend = child(tmp_path, overrides={"await_file": {"timeout_ms": 50}})
+    backend = child(tmp_path, overrides={"await_file": {"timeout_ms": 300, "deadline_ms": 60_000}})
     async with gateway_for(tmp_path, backend) as gateway:
         answer = await gateway.call("up.await_file", {"path": "go"})
         assert answer.status == "unknown"

@@ -22,8 +22,8 @@ def server(folder):
     confirm = {"backend": "up", "effect": "write", "request": {"tool": "confirm"}}
     tools = [
         confirm | {"name": "pay"},
-        confirm | {"name": "brisk", "timeout_ms": 1000, "deadline_ms": 60_000},
-        confirm | {"name": "hurried", "deadline_ms": 1000},
+        confirm | {"name": "brisk", "timeout_ms": 1500, "deadline_ms": 60_000},
+        confirm | {"name": "hurried", "deadline_ms": 2000},
     ]
     with serve(write_config(folder, {"backends": {"up": child(folder)}, "tools": tools})) as running:
         yield running
@@ -65,7 +65,7 @@ def test_rounds_are_one_call_with_one_row(server, folder, order):
 def test_a_persons_time_does_not_count_against_the_timeout(server, order):
     client = Raw(server, capabilities=ASKABLE)
     asked = client.call("brisk", order)
-    time.sleep(1.2)
+    time.sleep(1.7)
     assert client.call("brisk", order, **answered(asked))["structuredContent"] == YES
 
 

@@ -40,11 +40,10 @@ async def test_a_forgotten_session_gets_a_new_handshake_and_the_write_happens_on
         (reply(b"<html>"), "unknown", 1),
         (reply(b": nothing\n\n", content_type=STREAM), "unknown", 1),
         (reply(status=403), "failed", 1),
-        (reply(status=307, location="http://localhost:1/mcp"), "failed", 1),
         (reply(status=429), "succeeded", 2),
         (reply(status=307, location="/mcp/"), "succeeded", 2),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 async def test_a_write_is_sent_again_only_if_it_was_not_processed(
     tmp_path, backend, behaviour, status, sends
@@ -54,6 +53,15 @@ async def test_a_write_is_sent_again_only_if_it_was_not_processed(
         on_next_call(backend, remote, behaviour)
         assert (await gateway.call("up.remember")).status == status
     assert len(remote.calls()) == sends
+
+
+async def test_a_redirect_to_another_origin_is_not_followed(tmp_path, backend):
+    remote = Remote(backend)
+    with Backend() as other:
+        async with gateway_for(tmp_path, remote.config) as gateway:
+            on_next_call(backend, remote, reply(status=307, location=f"{other.url}/mcp"))
+            assert (await gateway.call("up.remember")).status == "failed"
+    assert not other.seen and len(remote.calls()) == 1
 
 
 async def test_a_stream_that_ends_early_is_resumed_not_sent_again(tmp_path, backend):

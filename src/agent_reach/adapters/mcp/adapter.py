@@ -81,7 +81,7 @@ class McpAdapter(Adapter):
         marked = mirrors(
             part(self._catalog.served.get(name, {}), "inputSchema") or tool.spec.input_schema or {}
         )
-        profile = tool.spec.output_profile
+        profile, limit_s = tool.spec.output_profile, (tool.spec.timeout_ms or self.settings.timeout_ms) / 1000
         parse_text = bool(reshapes(tool.spec) or profile.success_indicator or profile.summary)
 
         async def send(request: InvocationRequest) -> InvocationResponse:
@@ -91,6 +91,10 @@ class McpAdapter(Adapter):
             timeout_s, deadline = request.attempt_timeout_s, request.deadline
             call = Call("tools/call", params, timeout_s, request.peer, deadline=deadline, is_write=is_write)
             call.marked = marked
+            if is_write:
+                # Its attempt outlasts the timeout, for a late answer. It must not be sent in that time.
+                now = monotonic()
+                call.send_by = now + 0.9 * min(limit_s, deadline - now)
             try:
                 if name in self._catalog.withheld:  # for a tool that the operator declared on top of it
                     raise RpcError(
@@ -116,7 +120,7 @@ class McpAdapter(Adapter):
             return await session.request(call)
 
         try:
-            result = await self._pool.use(owner, call.expires, once)
+            result = await self._pool.use(owner, call.send_by, once)
         except Failed as failed:
             if failed.error.code == "backend_unavailable":
                 self._sync.stale.set()

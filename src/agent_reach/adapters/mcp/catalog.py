@@ -115,7 +115,7 @@ def digest(definition: Json) -> str:
 def _usable(listed: list[Any], warn: Callable[[str], None] = lambda _: None) -> Iterator[tuple[str, Json]]:
     for entry in listed:
         name = entry.get("name") if isinstance(entry, dict) else None
-        if isinstance(name, str) and name.strip(". ") and name.isprintable():
-            yield name, {key: entry[key] for key in _PINNED_KEYS if entry.get(key) is not None}
-        else:
+        if not (isinstance(name, str) and name.strip(". ") and name.isprintable()):
             warn(f"A tool without a usable name is left out: {jsontext.excerpt(entry)}")
+        elif part(entry, "execution").get("taskSupport") != "required":  # which no plain call can run
+            yield name, {key: entry[key] for key in _PINNED_KEYS if entry.get(key) is not None}

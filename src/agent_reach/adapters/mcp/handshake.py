@@ -19,6 +19,7 @@ from .sse import SseLink
 from .streamable import StreamableLink
 
 _PROBE_S = 1
+_NO_MCP_HERE = (400, 404, 405)
 _OFFERED: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 
 
@@ -59,6 +60,10 @@ class Connector:
             message = f"{error} An operator must provide it."
         except Failed as error:
             message = str(error)
+            if (status := error.error.details.get("status")) in _NO_MCP_HERE:
+                message = (
+                    f"{label} answered its handshake with HTTP {status}. Check that `url` is its MCP URL."
+                )
         finally:
             for link in links:
                 if session is None or link is not session.link:
@@ -83,7 +88,7 @@ class Connector:
                 if revision == "auto" and links[-1].ended.is_set():
                     await links[-1].close()  # some servers exit on a first request that they don't know
                     return await attempt(False, "handshake")
-            elif transport == "auto" and not sse and failed.error.details.get("status") in (400, 404, 405):
+            elif transport == "auto" and not sse and failed.error.details.get("status") in _NO_MCP_HERE:
                 with suppress(Failed):
                     return await attempt(True, "handshake")
             raise

@@ -54,7 +54,7 @@ def wrap(text: str) -> str:
 def unwrap(value: bytes | None) -> str | None:
     """None for a header that is absent or malformed."""
     try:
-        if value and value.startswith(b"=?base64?") and value.endswith(b"?="):
+        if value and value[:9] == b"=?base64?" and value[-2:] == b"?=":
             value = base64.b64decode(value[9:-2], validate=True)
         return None if value is None else value.decode()
     except ValueError:

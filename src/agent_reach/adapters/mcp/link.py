@@ -42,7 +42,7 @@ class Call:
 
     __slots__ = (
         *("asked", "asking", "deadline", "expires", "id", "is_write", "marked", "method", "on_expiry_moved"),
-        *("on_notice", "params", "peer", "timeout_s"),
+        *("on_notice", "params", "peer", "send_by", "timeout_s"),
     )
 
     def __init__(
@@ -58,7 +58,7 @@ class Call:
     ) -> None:
         self.method, self.params, self.peer, self.is_write = method, params, peer, is_write
         self.timeout_s = timeout_s
-        self.expires = monotonic() + timeout_s
+        self.expires = self.send_by = monotonic() + timeout_s
         self.deadline = deadline or self.expires
         self.on_notice = on_notice  # takes what arrives for a subscription
         self.on_expiry_moved: Callable[[float], None] | None = None

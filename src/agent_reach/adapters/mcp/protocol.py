@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from msgspec import Struct
+
 from ...core.jsontext import encode
 from ...core.peer import Json
 from ...core.version import __version__
@@ -47,6 +49,14 @@ class RpcError(Exception):
         self.data = data
 
 
+class _Result(Struct):
+    """Quicker to build and to encode than a dict, and every call has one."""
+
+    id: Id | None
+    result: Json
+    jsonrpc: str = "2.0"
+
+
 def request(id: Id, method: str, params: Json) -> bytes:
     return encode({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
 
@@ -57,7 +67,7 @@ def notification(method: str, params: Json) -> bytes:
 
 def response(id: Id | None, outcome: Json | RpcError) -> bytes:
     if not isinstance(outcome, RpcError):
-        return encode({"jsonrpc": "2.0", "id": id, "result": outcome})
+        return encode(_Result(id, outcome))
     data = {} if outcome.data is None else {"data": outcome.data}
     return encode(
         {"jsonrpc": "2.0", "id": id, "error": {"code": outcome.code, "message": str(outcome), **data}}

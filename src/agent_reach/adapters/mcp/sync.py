@@ -78,7 +78,7 @@ class ToolSync:
         backend, failed = self._backend, isinstance(error, Failed)
         said = str(error) if failed else f"The backend {backend.name!r} can't list its tools: {error!s:.500}"
         last_words = error.last_words if isinstance(error, Unstarted) else ""
-        backend.warn(said, f" It printed: {last_words}" if last_words else "")
+        backend.warn(said, f" It printed {last_words!r}." if last_words else "")
         backend.trouble = said
         self._tried.set()
         if failed or self._settings.url:  # it may hang, or have come back in another revision

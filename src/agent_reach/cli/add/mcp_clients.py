@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,7 +84,8 @@ def _server(entry: Any, *, chosen: bool) -> Server:
         if "sse" in (entry.get("type"), entry.get("transport")):
             server.keys["transport"] = "sse"
     elif command and isinstance(command, str | list) and isinstance(arguments, list):
-        first, *rest = map(_expanded, [*([command] if isinstance(command, str) else command), *arguments])
+        words = [*([command] if isinstance(command, str) else command), *arguments]
+        first, *rest = (_expanded(word, server.env) for word in words)
         server.command, server.headers = words_of(first, rest), {}
         if "stdio" in server.command and any(
             re.search(r"agent[-_]reach(\.exe)?$", w) for w in server.command
@@ -113,9 +115,11 @@ def _texts(entry: dict[str, Any], key: str) -> dict[str, str]:
     return {name: _expanded(value) for name, value in values.items() if value is not None}
 
 
-def _expanded(value: Any) -> str:
+def _expanded(value: Any, own_env: Container[str] = ()) -> str:
     """`${NAME}` alone becomes a reference. Inside other text it is filled in now."""
     text = as_text(value)
+    if any(name in own_env for name, _ in _VARIABLE.findall(text)):
+        return text  # for the server to fill in, from its own `env`
     whole = _VARIABLE.fullmatch(text.removeprefix("Bearer "))
     if whole and whole[1] not in _FOLDERS and whole[2] is None:
         name = re.sub(r"\W", "_", whole[1])

@@ -66,6 +66,10 @@ class McpEndpoint:
             return Reply(202, b"")
         if method == "initialize" and requests.declared_version(message) is None:
             stateless = False  # it proposes its version in the body, and may send any in the header
+        if method == "resources/subscribe" and not stateless and b"mcp-session-id" not in headers:
+            return _refusal(
+                400, RpcError(INVALID_REQUEST, "This needs a session. Initialize."), message["id"]
+            )
 
         stream = EventStream(exchange)
         try:

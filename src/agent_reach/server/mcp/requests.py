@@ -61,6 +61,7 @@ class Request(Peer):
 
     __slots__ = (
         *("asking", "caller", "cancelled", "client", "id", "method", "params", "send", "stateless", "task"),
+        "version",
     )
 
     def __init__(self, message: Json, client: Client, send: Send, stateless: bool) -> None:
@@ -70,6 +71,7 @@ class Request(Peer):
         self.params = params = message.get("params") or {}
         meta = params.get("_meta") or _NOTHING
         self.caller, self.client, self.stateless = client.caller, client, stateless
+        self.version = STATELESS_VERSION if stateless else client.version
         self.send: Send | None = send
         self.task: asyncio.Task[Any] | None = None
         self.cancelled, self.last_input = False, 0.0
@@ -82,16 +84,13 @@ class Request(Peer):
             return
         capabilities = meta.get(protocol.CAPABILITIES_KEY)
         if type(meta.get(VERSION_KEY)) is not str or type(capabilities) is not dict:
-            message_ = f"params._meta must hold {VERSION_KEY} and {protocol.CAPABILITIES_KEY}."
-            raise RpcError(INVALID_PARAMS, message_)
+            raise RpcError(
+                INVALID_PARAMS, f"params._meta needs {VERSION_KEY} and {protocol.CAPABILITIES_KEY}."
+            )
         self.capabilities = capabilities and relevant(capabilities)
         self.log_level = meta.get(protocol.LOG_LEVEL_KEY)
         if self.log_level is not None:
             check_log_level(self.log_level)
-
-    @property
-    def version(self) -> str:
-        return STATELESS_VERSION if self.stateless else self.client.version
 
     @property
     def user(self) -> str | None:
@@ -113,10 +112,9 @@ class Request(Peer):
             self.cancelled = True
             self.task.cancel()
 
-    def end(self, *, answered: bool) -> None:
+    def give_up(self) -> None:
         """A write outlives its request, and must not wait for a client that has given it up."""
-        self.send = self.task = None
-        for id in () if answered else self.asking:
+        for id in self.asking:
             self.client.hear({"id": id, "error": {"message": "the client has given up the call"}})
 
     def notify(self, method: str, params: Json) -> None:

@@ -67,14 +67,14 @@ class Service:
         method = self._methods[request.stateless].get(request.method)
         if method is None:
             return RpcError(protocol.METHOD_NOT_FOUND, f"There is no method {excerpt(request.method)}.")
-        running, answered = request.client.requests, False
+        running = request.client.requests
         running[request.id] = request
         try:
             result = await method(request)
-            answered = True
         except RpcError as error:
             return error
         except asyncio.CancelledError:
+            request.give_up()
             if request.cancelled and request.task and not request.task.uncancel():
                 return None
             raise
@@ -83,7 +83,7 @@ class Service:
             return RpcError(protocol.INTERNAL_ERROR, "The gateway failed; its log has the cause.")
         finally:
             running.pop(request.id, None)
-            request.end(answered=answered)
+            request.send = request.task = None
         if request.stateless:
             if result.setdefault("resultType", "complete") == "complete" and request.method in _CACHEABLE:
                 result |= _UNCACHED
@@ -105,7 +105,8 @@ class Service:
         return {"tools": await tools.list_tools(self._gateway, request.caller)}
 
     def _call_tool(self, request: Request) -> Awaitable[Json]:
-        tool = self._gateway.registry.find(request.text("name"))
+        name = request.text("name")
+        tool = self._gateway.registry.find(name) if self._offerings.backends else None
         backend = tool.adapter if tool and type(tool.adapter) is McpAdapter else None
         if backend is None and request.version >= "2025-03-26" and "requestState" not in request.params:
             return tools.call_tool(self._gateway, request, request)

@@ -1,7 +1,5 @@
 """Tools and their results in MCP's terms."""
 
-from typing import Any
-
 from msgspec import UNSET
 
 from ...adapters.mcp.protocol import MISSING_CAPABILITY, URL_REQUIRED, RpcError
@@ -42,8 +40,8 @@ def _definition(tool: Tool) -> Json:
 async def call_tool(gateway: Gateway, asked: Request, peer: Peer) -> Json:
     """The result of `tools/call`."""
     params, stateless = asked.params, asked.stateless
-    meta = params.get("_meta")
-    options = {key: meta[key] for key in OPTIONS.intersection(meta)} if meta else {}
+    options = params.get("_meta") or {}
+    options = {} if OPTIONS.isdisjoint(options) else {k: v for k, v in options.items() if k in OPTIONS}
     request = build_request(params["name"], params.get("arguments", {}), options)
     if isinstance(request, InvocationResponse):
         return _result(stamped(request, params["name"]), stateless)
@@ -74,7 +72,8 @@ def _result(response: InvocationResponse, stateless: bool) -> Json:
     data, error = response.payload, response.error
     result: Json = {"isError": not response.ok, "_meta": meta}
     original = response.original or _NO_ORIGINAL
-    content = [_text(text) for text in wording.outcome(response)]
+    plain = response.status == "succeeded" and not response.replayed
+    result["content"] = content = [] if plain else [*map(_text, wording.outcome(response))]
     if error:
         meta["error"] = error
     elif "content" in original:
@@ -82,25 +81,24 @@ def _result(response: InvocationResponse, stateless: bool) -> Json:
     elif is_binary(data):
         content.append(_media(data, response.call_id))
     else:
-        content.append(_text(as_text(data)))
-        result["structuredContent"] = data if stateless else _as_object(data)
+        content.append({"type": "text", "text": as_text(data)})
+        # The handshake revisions take only an object here.
+        result["structuredContent"] = data if stateless or type(data) is dict else {"result": data}
     if original:
         content += original.get("content") or original.get("media", ())
         if (structured := original.get("structuredContent")) is not None:
-            result["structuredContent"] = structured if stateless else _as_object(structured)
+            result["structuredContent"] = (
+                structured if stateless or type(structured) is dict else {"result": structured}
+            )
         if "_meta" in original:
             # The names of our own fields are not a server's to use.
             own = {k: v for k, v in original["_meta"].items() if k not in ("error", "summary", "data")}
             result["_meta"] = meta = own | meta
     if response.summary is not UNSET:
         meta["summary"] = response.summary
-    result["content"] = content + [_text(text) for text in wording.remarks(response)]
+    if response.summary or response.warnings:
+        content += map(_text, wording.remarks(response))
     return result
-
-
-def _as_object(data: Any) -> Json:
-    """The handshake revisions take only an object as structured content."""
-    return data if type(data) is dict else {"result": data}
 
 
 def _text(text: str) -> Json:
