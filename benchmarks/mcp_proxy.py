@@ -3,7 +3,6 @@
 Exits with 1 if a bar is missed, and with 2 if the run could not be made.
 """
 
-import argparse
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from .measure import measure
 from .nginx import Backend
 from .peers import peers_environment
 from .processes import Machine, Process, free_port, prepare_machine
-from .reads import JOB, TOOLS, book
+from .reads import JOB, TOOLS, book, parse_options
 from .report import Check, as_json, as_markdown, cpu_ratio
 from .wire import wait_until_ready
 
@@ -72,13 +71,8 @@ def contenders(upstream: Upstream, transport: str) -> list[Contender]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.mcp_proxy", description=__doc__)
-    parser.add_argument("--seconds", type=int, default=3, help="length of each load (default: 3)")
-    parser.add_argument("--rounds", type=int, default=3, help="interleaved rounds (default: 3)")
-    parser.add_argument("--only", nargs="+", choices=TRANSPORTS, default=TRANSPORTS, help="run only these")
-    parser.add_argument("--json", action="store_true", help="print JSON, with every round's figures")
-    options = parser.parse_args()
-    timing = {"seconds": max(options.seconds, 1), "rounds": max(options.rounds, 1)}
+    options = parse_options("mcp_proxy", __doc__, TRANSPORTS)
+    timing = {"seconds": options.seconds, "rounds": options.rounds}
     try:
         with prepare_machine() as machine, serve_upstream(machine) as upstream:
             runs = {

@@ -6,7 +6,7 @@ Exits with 1 if a bar is missed, and with 2 if the run could not be made.
 import argparse
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from operator import le, lt
 
 from . import BenchmarkError
@@ -77,11 +77,11 @@ def _worst(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.reads", description=__doc__)
+def parse_options(module: str, description: str, choices: Collection[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{module}", description=description)
     parser.add_argument("--seconds", type=int, default=3, help="length of each load (default: 3)")
     parser.add_argument("--rounds", type=int, default=3, help="interleaved rounds (default: 3)")
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="run only these")
+    parser.add_argument("--only", nargs="+", choices=choices, default=choices, help="run only these")
     parser.add_argument("--json", action="store_true", help="print JSON, with every round's figures")
     options = parser.parse_args()
     if min(options.seconds, options.rounds) < 1:
@@ -90,7 +90,7 @@ def _parse_options() -> argparse.Namespace:
 
 
 def main() -> int:
-    options = _parse_options()
+    options = parse_options("reads", __doc__, CONTENDERS)
     contenders = [contender for name, contender in CONTENDERS.items() if name in options.only]
     timing = {"seconds": options.seconds, "rounds": options.rounds}
     try:
