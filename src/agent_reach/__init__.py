@@ -6,35 +6,43 @@ from typing import TYPE_CHECKING, Any
 from .core.version import __version__
 
 if TYPE_CHECKING:
-    from .client import AsyncClient, Client
+    from .client import AsyncClient, Client, Heartbeat
+    from .config.policy import ReachPolicy
     from .config.source import ConfigError
+    from .core.action import ActionSpec
     from .core.request import InvocationRequest
     from .core.response import CallFailed, InvocationResponse
     from .gateway import Gateway
     from .local import LocalToolRegistry
 
 __all__ = [
+    "ActionSpec",
     "AsyncClient",
     "CallFailed",
     "Client",
     "ConfigError",
     "Gateway",
+    "Heartbeat",
     "InvocationRequest",
     "InvocationResponse",
     "LocalToolRegistry",
+    "ReachPolicy",
     "__version__",
 ]
 
 # Loaded on first use, so that a client or `--help` doesn't pay for the gateway.
 _HOMES = {
+    "ActionSpec": ".core.action",
     "AsyncClient": ".client",
     "CallFailed": ".core.response",
     "Client": ".client",
     "ConfigError": ".config.source",
     "Gateway": ".gateway",
+    "Heartbeat": ".client",
     "InvocationRequest": ".core.request",
     "InvocationResponse": ".core.response",
     "LocalToolRegistry": ".local",
+    "ReachPolicy": ".config.policy",
 }
 
 

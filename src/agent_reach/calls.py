@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 from msgspec import UNSET, Meta, Struct
 
+from .config.policy import MANUAL_REVIEW
 from .config.source import SpecError
 from .core import verdicts
 from .core.caller import Caller
@@ -90,6 +91,7 @@ class Calls:
         self._services = services
         self._ledger = services.ledger
         self.audit = services.audit
+        self._ledger.present = self._answer
 
     @_or_refusal
     async def own(self, call_id: str, caller: Caller, user: str | None) -> InvocationResponse:
@@ -99,7 +101,9 @@ class Calls:
         if row is None or (row.caller, row.user) != (caller.name, user) or (tool and tool.refusal(caller)):
             return _not_found()
         record = await self._record(row)
-        if tool is None:  # without the tool, nothing says which fields its caller may see
+        if (
+            tool is None and not record.served_by
+        ):  # without the tool, nothing says which fields its caller may see
             record.payload = None
         if row.undelivered and row.state not in RUNNING:
             await self._ledger.set_delivered(row, True)
@@ -135,10 +139,12 @@ class Calls:
         return await asyncio.shield(self._services.keeper.finish(self._run_approved(row, decision)))
 
     async def _run_approved(self, row: Row, decision: Decision) -> InvocationResponse:
-        tool, caller = self._services.registry().find(row.tool), await self._caller(row)
+        tool, caller = self._services.registry().revision_of(row.tool, row.revision), await self._caller(row)
         if tool is None:
             return stamped(
-                failure("tool_not_found", f"This gateway has no tool {row.tool} now. Deny the call, or wait.")
+                failure(
+                    "tool_not_found", f"No tool {row.tool} is here to run it. Resolve the call or deny it."
+                )
             )
         if tool.revision != row.revision:
             await self._ledger.deny(row, "the tool was changed while it waited")
@@ -150,8 +156,11 @@ class Calls:
             request = InvocationRequest(
                 tool=tool.name, arguments=row.given_arguments(), user=row.user, caller=caller
             )
-            request.entry = Entry(claim)
-            await self._services.invoke(request)
+            request.approved, request.entry = True, Entry(claim) if tool.ledgered else None
+            answer = await self._services.invoke_tool(tool, request)
+            if not tool.ledgered or (answer.never_sent and not answer.replayed):
+                answer.served_by = answer.served_by or tool.name
+                await self._conclude(claim, answer)
         else:
             return _cannot("approved", await self._row(row.id))
         return await self.show(row.id)
@@ -180,15 +189,30 @@ class Calls:
                 "backend_unavailable", f"The call had no effect: {why}. It may be made again."
             )
         row = await self._row(call_id)
-        settled = row and await self._ledger.settle(row, answer, why)
+        if row and row.state == "held" and answer.ok:  # a person has done it by hand
+            answer.warnings, answer.served_by = [f"It was done by hand; {why}."], MANUAL_REVIEW
+            claim = await self._ledger.approve(row, why, LEASE_GRACE_S)
+            settled = claim and await self._conclude(claim, answer)
+        else:
+            settled = row and await self._ledger.settle(row, answer, why)
         return (
             await self._record(settled, for_operator=True)
             if settled
             else _cannot("resolved", await self._row(call_id))
         )
 
+    async def _conclude(self, claim: Row, answer: InvocationResponse) -> Row | None:
+        """Records an answer that no ledger stage has seen. Nothing happens if one has."""
+        answer.call_id = claim.id
+        sent = claim if answer.never_sent else await self._ledger.mark_sent(claim)
+        return sent and await self._ledger.record(sent, answer)
+
     async def look_up(self, row: Row) -> None:
         """Starts the `reconcile` lookup of an unknown call, and sets the time of the next."""
+        if row.state == "linked":
+            if (await self._ledger.follow(row)).state == "linked":
+                await self._ledger.store.swap(self._ledger.steps.amend(row, due=self._ledger.clock() + 60))
+            return
         tool, caller = self._services.registry().find(row.tool), await self._caller(row)
         now = self._ledger.clock()
         pause = min(max(now - row.updated, 1), _MAX_LOOKUP_PAUSE_S)
@@ -212,16 +236,22 @@ class Calls:
         if not self._ledger.store.exists():
             return None
         await self._ledger.recover()
-        return await self._ledger.store.get(call_id)
+        row = await self._ledger.store.get(call_id)
+        return row and await self._ledger.follow(row)
 
-    async def _record(self, row: Row, *, for_operator: bool = False) -> CallRecord:
+    async def _answer(self, row: Row) -> InvocationResponse:
         answer = answers.current(row)
-        if answer.ok and (tool := self._services.registry().find(row.tool)):
+        tool = self._services.registry().revision_of(row.tool, row.revision)
+        if answer.ok and tool and not answer.served_by:
             try:
                 await shape.Projection(tool).apply(answer)
             except SpecError:
                 answer.payload = None
         answer.original = UNSET
+        return answer
+
+    async def _record(self, row: Row, *, for_operator: bool = False) -> CallRecord:
+        answer = await self._answer(row)
         record = CallRecord(
             **{name: getattr(answer, name) for name in InvocationResponse.__struct_fields__},
             timeline=[Event(answers.timestamp(at), what) for at, what in row.timeline()],

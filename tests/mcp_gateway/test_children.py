@@ -40,7 +40,11 @@ async def test_tools_are_imported_with_assumed_effects(tmp_path):
         assert (await gateway.call("up.a_b_c", {"x": 1})).data == {"x": 1}
         assert (await gateway.call("up.look", {"content": []})).ok
         assert "without a usable name" in warnings(gateway)
-    assert seen(tmp_path, "tools/call")[0]["params"] == {"name": "a/b c", "arguments": {"x": 1}}
+    assert seen(tmp_path, "tools/call")[0]["params"] == {
+        "name": "a/b c",
+        "arguments": {"x": 1},
+        "_meta": {"agent-reach-hops": ["up"]},
+    }
 
 
 @pytest.mark.parametrize(

@@ -27,10 +27,10 @@ MODES = {"2026": "auto", "2025": "legacy"}
 
 
 @asynccontextmanager
-async def mcp_over_http(url, revision="2026", key=None, **options):
+async def mcp_over_http(url, revision="2026", key=None, query="", **options):
     headers = {"authorization": f"Bearer {key}"} if key else {}
     async with httpx2.AsyncClient(headers=headers, timeout=120, trust_env=False) as http:
-        transport = streamable_http_client(f"{url}/mcp", http_client=http)
+        transport = streamable_http_client(f"{url}/mcp{query}", http_client=http)
         async with mcp.Client(transport, mode=MODES[revision], **options) as client:
             assert client.protocol_version.startswith(revision)
             yield client

@@ -70,6 +70,7 @@ class Callers:
         self._configured = config.callers
         self._buckets: dict[str, TokenBucket] = {}
         self._token_buckets: dict[tuple[str, str | None], TokenBucket] = {}
+        self.budgets = {name: settings.budget for name, settings in config.callers.items() if settings.budget}
         secrets = Outbound.of(config).secrets()
         for name, settings in config.callers.items():
             self.by_name[name] = Caller(name, settings.scopes, settings.tools)

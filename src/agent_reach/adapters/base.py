@@ -12,6 +12,7 @@ from ..core.handler import Effect, Handler
 from ..credentials.outbound import Outbound
 from ..resilience.budget import RetryBudget
 from ..resilience.instances import Instance
+from .fleet import Fleet
 
 
 class Binding(NamedTuple):
@@ -47,10 +48,15 @@ class Adapter(ABC):
         self.secrets = self.outbound.secrets()
         self.retry_budget = RetryBudget()
         self.instances: list[Instance] | None = None  # None where there is nothing to break or queue for
+        self.fleet: Fleet | None = None  # where instances can come and go
+        self.affinity = settings.balance == "affinity"
         self.trouble: str | None = None  # why it is known to be down, where no breaker would show it
         # The tools that the backend declares itself. Whoever replaces them after `start` calls `on_change`.
         self.imported: list[DeclaredTool] = []
         self.on_change: Callable[[], None] = lambda: None
+
+    def is_live(self, now: float) -> bool:
+        return not self.trouble and (self.instances is None or any(i.is_live(now) for i in self.instances))
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         return "write"

@@ -14,9 +14,7 @@ def advise(gateway: Gateway) -> None:
                 f"{reason} Calls that need it will fail until it is provided."
             )
         if backend.instances == []:
-            backend.source.warn(
-                f"The backend {backend.name!r} has no instance. Set backends.{backend.name}.url."
-            )
+            backend.source.warn(f"The backend {backend.name!r} has no `url`, so its instances must register.")
     for path, reason in unavailable_models(config):
         config.source.at(*path).warn(f"{reason} Until then this model is unavailable; tool calls need none.")
     for tool in tools:

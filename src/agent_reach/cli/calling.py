@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @click.argument("arguments", default="{}", metavar="[JSON]")
 @click.option("--user", help="The end user that the call is for.")
 @click.option("--session-id")
+@click.option("--step", metavar="NAME", help="Names this call in its session.")
 @click.option("--timeout-ms", type=int, help="Shorten the deadline.")
 @click.option("--max-tokens", type=int, help="Bound the result, as for a model.")
 @click.option("--idempotency-key", help="The call acts at most once for this key.")

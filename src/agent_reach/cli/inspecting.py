@@ -66,6 +66,7 @@ def _count(number: int, noun: str) -> str:
 @click.option(
     "--only", multiple=True, metavar="PATTERN", help="Keep these tools, such as 'shop.*'. Repeatable."
 )
+@click.option("--group", help="Keep the tools of this group.")
 @common.caller_option
 @common.url_option
 @common.config_option
@@ -73,6 +74,7 @@ def _count(number: int, noun: str) -> str:
 def tools(
     format: str | None,
     only: tuple[str, ...],
+    group: str | None,
     caller: str | None,
     url: str | None,
     config: str | None,
@@ -83,9 +85,11 @@ def tools(
 
     client = find_client(config, url, embedded=bool(caller))
     if client:
-        listed = client.tools(format, only=only)
+        listed = client.tools(format, only=only, group=group)
     else:
-        listed = common.with_gateway(config, lambda gateway: gateway.tools(format, only=only), caller=caller)
+        listed = common.with_gateway(
+            config, lambda gateway: gateway.tools(format, only=only, group=group), caller=caller
+        )
     if as_json or format:
         common.print_json({"tools": listed})
     else:

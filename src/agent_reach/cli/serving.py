@@ -61,6 +61,7 @@ def _prepare(gateway: "Gateway", stop: Callable[[], None]) -> None:
     advise(gateway)
     for warning in sorted(set(gateway.config.report.warnings)):
         click.echo(f"warning: {warning}", err=True)
+    gateway.watch()
     on_stop_signal(stop)
     # What is loaded stays, and a call's garbage is freed by reference counting, so collect rarely.
     gc.freeze()

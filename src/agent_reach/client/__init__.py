@@ -2,5 +2,6 @@
 
 from .asynchronous import AsyncClient
 from .blocking import Client
+from .heartbeat import Heartbeat
 
-__all__ = ["AsyncClient", "Client"]
+__all__ = ["AsyncClient", "Client", "Heartbeat"]

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
+from ..core.action import ActionSpec
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
 from ..exports.turn import ToolResults
@@ -29,13 +30,21 @@ class AsyncClient:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
         return await self._run(self._protocol.call(tool, arguments, options))
 
+    async def execute(
+        self, action: ActionSpec | dict[str, Any], **options: Unpack[CallKeywords]
+    ) -> InvocationResponse:
+        """Runs an action through the policies that match it, or the tool that it names."""
+        return await self._run(self._protocol.execute(action, options))
+
     async def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
         """An earlier write's answer as it stands now."""
         return await self._run(self._protocol.get_call(call_id, user))
 
-    async def tools(self, format: str | None = None, *, only: Sequence[str] = ()) -> list[dict[str, Any]]:
+    async def tools(
+        self, format: str | None = None, *, only: Sequence[str] = (), group: str | None = None
+    ) -> list[dict[str, Any]]:
         """The tools that this caller may use: plain, or as a provider's `tools` parameter."""
-        return await self._run(self._protocol.tools(format, only))
+        return await self._run(self._protocol.tools(format, only, group))
 
     async def run_tool_calls(
         self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]

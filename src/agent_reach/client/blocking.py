@@ -8,6 +8,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, Self, Unpack
 from urllib.parse import urlsplit
 
+from ..core.action import ActionSpec
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
 from ..exports.turn import ToolResults
@@ -33,17 +34,25 @@ class Client:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
         return self._run(self._protocol.call(tool, arguments, options))
 
+    def execute(
+        self, action: ActionSpec | dict[str, Any], **options: Unpack[CallKeywords]
+    ) -> InvocationResponse:
+        """Runs an action through the policies that match it, or the tool that it names."""
+        return self._run(self._protocol.execute(action, options))
+
     def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
         """An earlier write's answer as it stands now."""
         return self._run(self._protocol.get_call(call_id, user))
 
-    def fetch(self, path: str, body: Any = None) -> Any:
+    def fetch(self, path: str, body: Any = None, *, method: str | None = None) -> Any:
         """The JSON at any other route, by GET or by a POST of `body`. Raises `CallFailed` on a refusal."""
-        return self._run(self._protocol.fetch(path, body))
+        return self._run(self._protocol.fetch(path, body, method))
 
-    def tools(self, format: str | None = None, *, only: Sequence[str] = ()) -> list[dict[str, Any]]:
+    def tools(
+        self, format: str | None = None, *, only: Sequence[str] = (), group: str | None = None
+    ) -> list[dict[str, Any]]:
         """The tools that this caller may use: plain, or as a provider's `tools` parameter."""
-        return self._run(self._protocol.tools(format, only))
+        return self._run(self._protocol.tools(format, only, group))
 
     def run_tool_calls(
         self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import msgspec
 
 from ..core import jsontext
+from ..core.action import ActionSpec
 from ..core.calls import not_json
 from ..core.ids import new_call_id
 from ..core.request import CallKeywords
@@ -50,13 +51,24 @@ class Protocol:
             self.headers["authorization"] = f"Bearer {key.strip()}"
 
     def call(self, tool: str, arguments: Any, options: CallKeywords) -> Conversation[InvocationResponse]:
-        given = _with_a_key(options)
+        fields = {"arguments": {} if arguments is None else arguments}
+        return self._ask(f"/v1/tools/{quote(tool, safe='')}/invoke", tool, fields, options)
+
+    def execute(
+        self, action: ActionSpec | dict[str, Any], options: CallKeywords
+    ) -> Conversation[InvocationResponse]:
+        fields = msgspec.structs.asdict(action) if isinstance(action, ActionSpec) else action
+        return self._ask("/v1/execute", str(fields.get("action_type", "")), fields, options)
+
+    def _ask(
+        self, path: str, tool: str, fields: dict[str, Any], options: CallKeywords
+    ) -> Conversation[InvocationResponse]:
         try:
-            body = jsontext.encode_strictly({"arguments": {} if arguments is None else arguments, **given})
+            body = jsontext.encode_strictly(fields | _with_a_key(options, "idempotency_key" in fields))
         except jsontext.InvalidJson as error:
             response = not_json("The arguments value", error)
         else:
-            request = HttpRequest("POST", f"/v1/tools/{quote(tool, safe='')}/invoke", body=body)
+            request = HttpRequest("POST", path, body=body)
             [response] = yield from self._deliver(
                 request, lambda outcome: [self._answer(outcome, in_doubt=True)]
             )
@@ -112,18 +124,17 @@ class Protocol:
                 return _decode_record(outcome.body)
         return self._answer(outcome, in_doubt=False)
 
-    def tools(self, format: str | None, only: Sequence[str]) -> Conversation[list[dict[str, Any]]]:
-        query = urlencode({"format": format or (), "only": only}, doseq=True)
+    def tools(
+        self, format: str | None, only: Sequence[str], group: str | None
+    ) -> Conversation[list[dict[str, Any]]]:
+        query = urlencode({"format": format or (), "only": only, "group": group or ()}, doseq=True)
         listing = yield from self.fetch(f"/v1/tools?{query}" if query else "/v1/tools")
         return list(listing["tools"])
 
-    def fetch(self, path: str, body: Any = None) -> Conversation[Any]:
+    def fetch(self, path: str, body: Any = None, method: str | None = None) -> Conversation[Any]:
         """The JSON from a GET, or from a POST of `body`. Raises `CallFailed` for anything else."""
-        outcome = yield Send(
-            HttpRequest("GET", path)
-            if body is None
-            else HttpRequest("POST", path, body=jsontext.encode(body))
-        )
+        content = None if body is None else jsontext.encode(body)
+        outcome = yield Send(HttpRequest(method or ("GET" if body is None else "POST"), path, body=content))
         if isinstance(outcome, HttpReply) and outcome.status == 200:
             try:
                 return jsontext.decode(outcome.body, len(outcome.body))
@@ -148,9 +159,9 @@ class Protocol:
         return failure("gateway_unavailable", f"{message} Check the URL, and that it runs.", retryable=True)
 
 
-def _with_a_key(options: CallKeywords) -> dict[str, Any]:
+def _with_a_key(options: CallKeywords, has_one: bool = False) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
-    if "idempotency_key" not in given:
+    if not has_one and "idempotency_key" not in given:
         given |= {"idempotency_key": new_call_id(), "key_generated": True}
     return given
 
@@ -162,4 +173,4 @@ def _saw_the_ledger(response: InvocationResponse) -> bool:
         return True
     if error.layer == "dispatch":
         return error.code != "store_unavailable"
-    return error.code in ("possible_duplicate", "precondition_failed")
+    return error.code in ("possible_duplicate", "precondition_failed", "budget_exceeded")

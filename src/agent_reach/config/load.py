@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import asdict, replace
+
 from .model import model_entries
+from .policy import ReachPolicy, RuleSpec
+from .published import Published, Revision, replaces
 from .settings import DEFAULT_CONFIG, CallerSettings, IssuerSettings, Settings
 from .source import ConfigError, Fault, File, Report, Source, read
 from .spellings import canonical
-from .tool import ToolSpec
+from .tool import ToolKeys, ToolSpec
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -31,6 +35,11 @@ class Config:
     issuers: dict[str, IssuerSettings] = field(default_factory=dict)
     backends: dict[str, Source] = field(default_factory=dict)
     tools: list[DeclaredTool] = field(default_factory=list)
+    policies: list[tuple[ReachPolicy, Source]] = field(default_factory=list)
+    rules: list[tuple[RuleSpec, Source]] = field(default_factory=list)
+    files: dict[Path, bytes] = field(default_factory=dict)  # as they were read: the config, then manifests
+    revision: Revision = field(default_factory=Revision)
+    changes: dict[str, tuple[ToolKeys, Source]] = field(default_factory=dict)  # published, by tool
     outbound: object = None  # made on first use by `Outbound.of`, a layer above
 
     @property
@@ -49,6 +58,18 @@ class Config:
     @property
     def state_dir(self) -> Path:
         return self.folder / os.path.expanduser(self.settings.state_dir)
+
+    def changed(self, tool: DeclaredTool) -> DeclaredTool:
+        """The tool with the changes that an operator has published for it."""
+        for name in (tool.spec.name, f"{tool.spec.name}@{tool.spec.version}") if self.changes else ():
+            if name in self.changes:
+                keys, source = self.changes[name]
+                spec = replace(
+                    tool.spec, **{key: getattr(keys, key) for key in source.value if hasattr(keys, key)}
+                )
+                source = source.rewritten(tool.source.value | source.value)
+                tool = tool._replace(spec=spec, source=source, overridden=True)
+        return tool
 
 
 def find_config(path: str | os.PathLike[str] | None) -> Path:
@@ -69,18 +90,26 @@ def config_to_edit(path: str | None, folder: Path = Path()) -> Path:
     return Path(path) if path else next(filter(Path.exists, usual), folder / DEFAULT_CONFIG)
 
 
-def load(path: str | os.PathLike[str] | None = None) -> Config:
-    file, report = find_config(path), Report()
+def load(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    files_of: Config | None = None,
+    revision: Revision | None = None,
+) -> Config:
+    """Reads the files, or takes them as an earlier load found them, and lays a revision over them:
+    by default the latest that was published."""
+    file = files_of.source.file.path if files_of else find_config(path)
+    report, files = Report(), dict(files_of.files) if files_of else {}
     if file.is_dir():  # a folder of manifests, with every setting at its default
         documents = [Source({"tools_dir": str(file)}, File(file), report)]
     else:
-        documents = read(file, report) or [Source({}, File(file), report)]
+        documents = read(file, report, files) or [Source({}, File(file), report)]
     for extra in documents[1:]:
         extra.fault("The config file holds one document. Remove the `---` line, or move tools to tools_dir.")
     root = documents[0]
     if isinstance(root.value, dict):  # a section whose entries are all commented out is null
         root = root.rewritten({key: value for key, value in root.value.items() if value is not None})
-    config = Config(root, root.parse(Settings) or Settings())
+    config = Config(root, root.parse(Settings) or Settings(), files=files)
     for name in config.settings.callers:
         if caller := root.at("callers", name).parse(CallerSettings):
             config.callers[name] = caller
@@ -90,9 +119,18 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
     config.backends = {name: root.at("backends", name) for name in config.settings.backends}
     _check_models(config)
     _declare_sections(config, root)
-    for manifest in _manifests(config):
-        for document in read(manifest, report):
+    for entry in root.at("policies").entries():
+        if policy := entry.parse(ReachPolicy):
+            config.policies.append((policy, entry))
+    for entry in root.at("rules").entries():
+        if rule := entry.parse(RuleSpec):
+            config.rules.append((rule, entry))
+    if config.settings.tools_dir and not files_of and not (folder := config.tools_dir).is_dir():
+        root.at("tools_dir").fault(f"There is no folder {folder}. Create it, or correct tools_dir.")
+    for manifest in [path for path in files if path != file] if files_of else manifests(config):
+        for document in read(manifest, report, files):
             _declare_manifest(config, document)
+    _lay_over(config, Published((files_of or config).state_dir), revision)
     return config
 
 
@@ -105,10 +143,24 @@ def _check_models(config: Config) -> None:
             config.source.at(*path, fault[0]).fault(fault[1])
 
 
-def _manifests(config: Config) -> list[Path]:
+def _lay_over(config: Config, published: Published, revision: Revision | None) -> None:
+    number = revision.number if revision else published.latest()
+    path = published.path(number)
+    for document in (
+        read(path, config.report, {path: revision.as_file()} if revision else None) if number else ()
+    ):
+        config.revision = document.parse(Revision) or Revision()
+        for entry in document.at("tools").entries():
+            if isinstance(entry.value, dict):
+                config.tools = [tool for tool in config.tools if not replaces(entry.value, asdict(tool.spec))]
+            _declare(config, entry)
+        for name in config.revision.changes:
+            if keys := (change := document.at("changes", name)).parse(ToolKeys):
+                config.changes[name] = (keys, change)
+
+
+def manifests(config: Config) -> list[Path]:
     folder = config.tools_dir
-    if config.settings.tools_dir and not folder.is_dir():
-        config.source.at("tools_dir").fault(f"There is no folder {folder}. Create it, or correct tools_dir.")
     return sorted(
         path
         for path in folder.rglob("*")
@@ -144,6 +196,7 @@ def _declare(config: Config, entry: Source, *, is_service: bool = False) -> None
         return
     if isinstance(spec.version, int | float):
         spec.version = translated.tool.at("version").place.text or str(spec.version)  # 1.10 is not 1.1
+    _lift_sources(spec)
     config.tools.append(DeclaredTool(spec, translated.tool))
     if (implied := translated.backend) is None:
         return
@@ -152,3 +205,15 @@ def _declare(config: Config, entry: Source, *, is_service: bool = False) -> None
         implied.at("url").fault(
             f"This entry makes a backend named {spec.name!r}, and so does {existing}. Rename one of them."
         )
+
+
+def _lift_sources(spec: ToolSpec) -> None:
+    """A property's `source` is another way to write `bind`. An imported schema's is never honoured."""
+    properties = (spec.input_schema or {}).get("properties")
+    for name, declared in properties.items() if isinstance(properties, dict) else ():
+        if spec.input_schema and isinstance(declared, dict) and isinstance(declared.get("source"), str):
+            spec.bind = {name: declared["source"]} | spec.bind
+            plain = {key: value for key, value in declared.items() if key != "source"}
+            spec.input_schema = spec.input_schema | {
+                "properties": spec.input_schema["properties"] | {name: plain}
+            }

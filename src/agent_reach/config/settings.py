@@ -1,6 +1,6 @@
 """The sections of the config file. Tools are in `tool.py`, and each adapter has its backend's keys."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -45,6 +45,12 @@ class ResultSettings(Section, kw_only=True):
     max_tokens: Annotated[int, Meta(ge=100)] = 10_000
     ttl_ms: Positive = 900_000
     stored_bytes: Positive = 256 * 2**20
+    cache_bytes: Positive = 64 * 2**20
+
+
+class SessionSettings(Section, kw_only=True):
+    ttl_ms: Positive = 1_800_000
+    stored_bytes: Positive = 64 * 2**20
 
 
 class LedgerSettings(Section, kw_only=True):
@@ -130,7 +136,13 @@ class RateLimit(Section, kw_only=True):
     burst: Positive | None = None
 
 
+class Budget(Section, kw_only=True):
+    amount: Annotated[float, Meta(ge=0, le=1e9)]
+    period: Literal["hour", "day", "week", "month"] = "day"
+
+
 class CallerSettings(Section, kw_only=True):
+    budget: Budget | None = None
     key: Text | None = None
     scopes: list[Text] = field(default_factory=list)
     tools: list[Text] = field(default_factory=lambda: ["*"])
@@ -162,6 +174,7 @@ class Settings(Section, kw_only=True):
     tools_dir: Text | None = None
     limits: Limits = field(default_factory=Limits)
     results: ResultSettings = field(default_factory=ResultSettings)
+    sessions: SessionSettings = field(default_factory=SessionSettings)
     ledger: LedgerSettings = field(default_factory=LedgerSettings)
     notify: NotifySettings = field(default_factory=NotifySettings)
     egress: EgressSettings = field(default_factory=EgressSettings)
@@ -175,6 +188,8 @@ class Settings(Section, kw_only=True):
     backends: dict[str, Any] = field(default_factory=dict)
     tools: list[Any] = field(default_factory=list)
     services: list[Any] = field(default_factory=list)
+    policies: list[Any] = field(default_factory=list)
+    rules: list[Any] = field(default_factory=list)
 
 
 class BreakerSettings(Section, kw_only=True):
@@ -189,6 +204,7 @@ class BackendSettings(Section, kw_only=True):
     """The keys that every type of backend has."""
 
     type: Text
+    balance: Literal["round_robin", "affinity"] = "round_robin"
     max_concurrency: Positive = 100
     max_queue: Count = 1_000
     breaker: BreakerSettings = field(default_factory=BreakerSettings)

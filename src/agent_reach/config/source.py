@@ -17,11 +17,7 @@ from . import document
 T = TypeVar("T")
 
 # Documented names whose features don't exist yet. They get a plainer message than a typo does.
-_RESERVED_KEYS = {
-    *("background", "cache", "canary", "compensation", "cost", "fallback", "flows"),
-    *("health_check", "health_interval_ms", "metrics"),
-    *("policies", "store", "stream"),
-}
+_RESERVED_KEYS = {"background", "compensation", "flows", "metrics", "store", "stream"}
 
 
 class Fault(msgspec.Struct, frozen=True, order=True):
@@ -172,11 +168,11 @@ class Source:
         return f"{name} must be {problem.wanted}, but is {problem.got}.{quote}"
 
 
-def read(path: FilePath, report: Report) -> list[Source]:
-    """The non-empty documents in a file."""
-    file = File(path)
+def read(path: FilePath, report: Report, contents: dict[FilePath, bytes] | None = None) -> list[Source]:
+    """The non-empty documents in a file. `contents` has the files already read, and gains this one."""
+    file, contents = File(path), {} if contents is None else contents
     try:
-        file.content = path.read_bytes()
+        file.content = contents[path] = contents[path] if path in contents else path.read_bytes()
         documents = document.parse(file.content)
     except OSError as error:
         report.faults.append(Fault(file.name, 1, f"Can't read the file: {error.strerror}. Check its path."))

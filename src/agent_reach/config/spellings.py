@@ -51,6 +51,8 @@ class Service(_Spelled, kw_only=True):
     request_schema: JsonSchema | None = None
     response_schema: JsonSchema | None = None
     capabilities: list[str] | None = None
+    health_check: Text | None = None
+    health_interval_ms: Positive = 30_000
     retry_policy: Count | RetryPolicy | None = None  # type: ignore[assignment]
 
 
@@ -131,10 +133,15 @@ class _Translation:
             self._tool["request"] = request | spelled.request
         if credential := self._credential(spelled.auth):
             backend["credential"] = credential
+        if isinstance(spelled, Service) and spelled.health_check:
+            backend["health_check"] = {
+                "path": spelled.health_check,
+                "interval_ms": spelled.health_interval_ms,
+            }
         if spelled.backend:
-            if endpoint or credential:
+            if len(backend) > 1:
                 message = (
-                    "A named `backend` has its own URL and credential. Remove it, or `endpoint` and `auth`."
+                    "A named `backend` has its own URL, credential and health check. Remove it, or those."
                 )
                 self._entry.at("backend").fault(message)
             return None
@@ -180,9 +187,6 @@ def _as_schema(parameters: Source) -> JsonSchema:
             field = dict(field)
             if isinstance(field.get("required"), bool) and field.pop("required"):
                 required.append(name)
-            if "source" in field:
-                place = parameters.at(*(["properties"] if is_schema else []), name, "source")
-                place.fault("The key 'source' is not supported by this version. Remove it.")
         properties[name] = field
     schema["properties"] = properties
     if required:

@@ -59,6 +59,21 @@ class Precondition(Lookup, kw_only=True):
     if_match: bool = True
 
 
+class Substitute(Section, kw_only=True):
+    tool: Text
+    arguments: dict[str, Any] | None = None  # left out: the same arguments
+
+
+class Cache(Section, kw_only=True):
+    ttl_ms: Positive
+
+
+class Canary(Section, kw_only=True):
+    callers: list[Text] = field(default_factory=list)
+    users: list[Text] = field(default_factory=list)
+    percent: Annotated[float, Meta(ge=0, le=100)] = 0
+
+
 class ToolKeys(Section, kw_only=True):
     """The keys that work in every spelling of a manifest."""
 
@@ -87,6 +102,11 @@ class ToolKeys(Section, kw_only=True):
     approval: Text | None = None  # "required", or a condition on the arguments
     precondition: Precondition | None = None
     reconcile: Lookup | None = None
+    fallback: list[Text | Substitute] = field(default_factory=list)
+    cache: Cache | None = None
+    cost: Annotated[float, Meta(ge=0, le=1e9)] = 0
+    canary: bool | Canary = False
+    bind: dict[str, Text] = field(default_factory=dict)  # arguments, and the earlier steps that fill them
 
 
 class ToolSpec(ToolKeys, kw_only=True):

@@ -20,6 +20,7 @@ class CallOptions(Struct, kw_only=True, omit_defaults=True):
     idempotency_key: Label | None = None
     key_generated: bool = False  # by a client, for its own re-sends: the call still looks for a twin
     repeat_of: Label | None = None
+    step: Label | None = None  # names this call in its session, for later arguments to bind
 
 
 class CallKeywords(TypedDict, total=False):
@@ -32,6 +33,7 @@ class CallKeywords(TypedDict, total=False):
     idempotency_key: str | None
     key_generated: bool
     repeat_of: str | None
+    step: str | None
 
 
 class InvocationRequest(CallOptions):
@@ -43,12 +45,22 @@ class InvocationRequest(CallOptions):
     for_model: bool = False  # a model will read the result, so the token budget applies
     peer: Peer | None = None  # an MCP client, which hears of progress and can be asked for input
     fresh: bool = False  # no stored answer will do
+    approved: bool = False  # an operator has released it, so it has been through the path before
+    correlation_id: str | None = None  # of an action whose key derives from it
+    hops: tuple[str, ...] = ()  # the gateways and the tools that have passed it on
+    asked: tuple[tuple[str, Any], ...] = ()  # the name and arguments of each call that it stands in for
+    route: Any = None  # of an action that policies serve
 
     call_id: str = ""
+    started: float = 0.0
     entry: Any = None  # its place in the ledger
     late_attempts: list[Any] | None = None  # tasks that timed out and still listen for an answer
     etags: dict[str, str] | None = None  # by URL: noted by a precondition's read, for its write
     deadline: float = 0.0  # on the monotonic clock
     attempt: int = 0
     attempt_timeout_s: float = 0.0
-    instance: str = ""  # the id of the backend instance chosen for this attempt
+    instance: Any = None  # the backend instance chosen for this attempt
+
+
+HOPS_HEADER = "agent-reach-hops"
+MAX_HOPS = 3

@@ -36,6 +36,7 @@ class InvocationResponse(Struct, kw_only=True):
     summary: str | UnsetType = UNSET
     # An MCP server's result as it was sent. It is stored with the answer, and given only for a model.
     original: dict[str, Any] | UnsetType = UNSET
+    served_by: str | UnsetType = UNSET  # the target that a fallback or a policy passed the call to
     replayed: bool = False
     error: CallError | None = None
     duration_ms: float = 0.0

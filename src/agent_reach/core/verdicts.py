@@ -68,3 +68,9 @@ def outcome_unknown(doubt: InvocationResponse, *, safe_to_repeat: bool) -> Invoc
         retryable=safe_to_repeat,
         details={"cause": doubt.error.code, **doubt.error.details},
     )
+
+
+def reached_nothing(verdict: InvocationResponse) -> bool:
+    """Whether the attempt found nobody there, and so put no load on the backend."""
+    error = verdict.error
+    return bool(error and error.code == "backend_unavailable" and error.retryable and not error.details)

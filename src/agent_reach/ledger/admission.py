@@ -39,7 +39,7 @@ async def admit(ledger: Ledger, draft: Row, deadline: float) -> Row | Answered:
 async def _meet_key(ledger: Ledger, draft: Row, earlier: Row, deadline: float) -> Answered | None:
     if earlier.fingerprint != draft.fingerprint:
         return Answered(answers.key_reused(earlier))
-    row = await _wait_out(ledger, earlier, RUNNING, deadline)
+    row = await ledger.follow(await _wait_out(ledger, earlier, RUNNING, deadline))
     # Calls that waited for one attempt share its answer. Otherwise a key that sent nothing is free.
     if row.state == "released" and not (earlier.state in RUNNING and row.owner):
         await ledger.store.free_key(row)
@@ -51,6 +51,9 @@ async def _meet_key(ledger: Ledger, draft: Row, earlier: Row, deadline: float) -
 
 async def _meet_twins(ledger: Ledger, draft: Row, deadline: float) -> Answered | None:
     twins = await ledger.store.twins(draft.twin, ledger.clock()) if draft.looks_for_twin else []
+    if linked := next((twin for twin in twins if twin.state == "linked"), None):
+        linked = await ledger.follow(linked)
+        return Answered(answers.replayed(linked)) if linked.state == "linked" else None
     for state in ("claimed", "held", "unknown"):
         if twin := next((twin for twin in twins if twin.state == state), None):
             if state == "held" and twin.revision != draft.revision:

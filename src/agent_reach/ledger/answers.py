@@ -50,6 +50,11 @@ def interrupted(row: Row) -> InvocationResponse:
     return checkable(verdicts.outcome_unknown(doubt, safe_to_repeat=row.effect == "idempotent"), row.id)
 
 
+def forgotten() -> InvocationResponse:
+    message = "The call that this one was passed on to has expired from the ledger, with its outcome unknown."
+    return failure("outcome_unknown", message, side_effect="unknown")
+
+
 def key_reused(row: Row) -> InvocationResponse:
     message = (
         "This key was used for a call with another tool or other arguments. Use a new key for a new call."

@@ -2,9 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
 
 from ..config.settings import LedgerSettings
+from ..core.jsontext import encode
 from ..core.response import InvocationResponse
 from . import answers
 from .row import NEVER, RUNNING, Row, State, Steps
@@ -24,6 +27,9 @@ class Ledger:
         self.settings = settings
         self.clock = clock
         self.steps = Steps(settings)
+        self.present: Callable[[Row], Awaitable[InvocationResponse]] = (
+            _unshaped  # a row's answer, for its caller
+        )
 
     async def change(self, row: Row, step: Step) -> Row | None:
         """Applies the step to the row as it now stands. None if the step no longer applies."""
@@ -44,13 +50,20 @@ class Ledger:
 
         return await self.change(claim, step)
 
-    async def record(self, claim: Row, answer: InvocationResponse, why: str = "") -> Row | None:
-        """Stores what the holder of a claim has learned, even after its lease has lapsed."""
-        state = _state_for(answer)
+    async def record(self, claim: Row, answer: InvocationResponse, link: str = "") -> Row | None:
+        """Stores what the holder of a claim has learned, even after its lease has lapsed.
+
+        `link` is the call that it was passed on to. While that is pending or unknown, this row follows it.
+        """
+        state, why = _state_for(answer), link and f"passed on to {answer.served_by} as {link}"
 
         def step(row: Row) -> Row | None:
             if row.epoch != claim.epoch or row.state not in ("claimed", "sent", "unknown"):
                 return None
+            if link and state in ("held", "unknown"):
+                return self.steps.move(
+                    row, "linked", self.clock(), answer, why, due=self.clock() + _FIRST_LOOKUP_S
+                )
             if row.state == "unknown":
                 return None if state == "unknown" else self._settle(row, answer, why or "a late answer")
             now = self.clock()
@@ -61,6 +74,24 @@ class Ledger:
             return self.steps.move(row, "released" if state == "unknown" else state, now, answer, why)
 
         return await self.change(claim, step)
+
+    async def follow(self, row: Row) -> Row:
+        """A linked row with the present answer of the call that it follows. It ends when that does."""
+        if row.state != "linked":
+            return row
+        first = answers.current(row)
+        target = await self.store.get(first.call_id)
+        answer = await self.present(target) if target else answers.forgotten()
+        answer.served_by = first.served_by
+        if answer.status in ("pending", "unknown"):
+            return replace(row, answer=encode(answer), side_effect=answer.side_effect)
+        if answer.ok and first.error and first.error.details.get("after"):
+            answer.status, answer.warnings = "degraded", [*first.warnings[:1], *answer.warnings]
+        answer.call_id, why = row.id, f"as {first.call_id} ended"
+        ended = await self.change(
+            row, lambda r: self._settle(r, answer, why) if r.state == "linked" else None
+        )
+        return ended or await self.store.get(row.id) or row
 
     async def settle(self, row: Row, answer: InvocationResponse, why: str) -> Row | None:
         """Ends an unknown outcome."""
@@ -135,6 +166,10 @@ class Ledger:
         answer = answers.interrupted(row)
         due = now if answer.status == "unknown" else NEVER
         return self.steps.move(row, _state_for(answer), now, answer, why, owner="", due=due)
+
+
+async def _unshaped(row: Row) -> InvocationResponse:
+    return answers.current(row)
 
 
 def _state_for(answer: InvocationResponse) -> State:

@@ -10,7 +10,7 @@ from ..core import jsontext
 from ..core.handler import Effect
 from ..core.response import InvocationResponse, decode_answer
 
-State = Literal["claimed", "held", "sent", "unknown", "succeeded", "failed", "released"]
+State = Literal["claimed", "held", "sent", "unknown", "linked", "succeeded", "failed", "released"]
 # What an identical call without a key meets; "free" is for calls that are harmless to repeat.
 OnRepeat = Literal["confirm", "allow", "free"]
 
@@ -21,8 +21,9 @@ RUNNING = ("claimed", "sent")
 _NEXT: dict[State, tuple[State, ...]] = {
     "claimed": ("sent", "held", "released", "failed"),
     "held": ("claimed", "failed"),
-    "sent": ("succeeded", "failed", "released", "unknown"),
-    "unknown": ("succeeded", "failed", "released"),
+    "sent": ("succeeded", "failed", "released", "unknown", "linked"),
+    "unknown": ("succeeded", "failed", "released", "linked"),
+    "linked": ("succeeded", "failed", "released"),  # passed on to a call that has not ended yet
 }
 
 
@@ -107,7 +108,7 @@ class Steps:
         return amended
 
     def _guards_until(self, row: Row) -> float:
-        if row.state in ("claimed", "held"):
+        if row.state in ("claimed", "held", "linked"):
             return NEVER
         if row.on_repeat == "free":
             return 0

@@ -13,7 +13,7 @@ from ..store.database import Database, StoreUnavailable
 from ..store.presence import Presence
 from .row import NEVER, Row, State
 
-_UNFINISHED = "state IN ('claimed', 'sent', 'held', 'unknown')"
+_UNFINISHED = "state IN ('claimed', 'sent', 'held', 'unknown', 'linked')"
 
 # Never edit a migration that has been released: add one.
 MIGRATIONS = [
@@ -33,7 +33,7 @@ MIGRATIONS = [
         "CREATE INDEX confirm_twins ON calls (twin) WHERE on_repeat = 'confirm'",
         "CREATE INDEX other_twins ON calls (twin) WHERE on_repeat != 'confirm' AND guards_until > 0",
         "CREATE INDEX unfinished_calls ON calls (state, due) "
-        "WHERE state IN ('claimed', 'sent', 'held', 'unknown')",
+        "WHERE state IN ('claimed', 'sent', 'held', 'unknown', 'linked')",
         "CREATE TABLE owners (id TEXT PRIMARY KEY, replied_until REAL NOT NULL)",
     ],
     ["ALTER TABLE calls ADD COLUMN caller_grant TEXT NOT NULL DEFAULT ''"],

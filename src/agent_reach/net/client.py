@@ -156,6 +156,10 @@ class HttpClient:
             self._idle.popleft()
 
     async def close(self) -> None:
+        self.retire()
+
+    def retire(self) -> None:
+        """Closes the idle connections, and each other one when its exchange ends."""
         self._closed = True
         while self._idle:
             if (connection := self._idle.pop()).loop.is_running():

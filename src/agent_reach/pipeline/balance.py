@@ -7,6 +7,7 @@ from ..core import verdicts
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
+from ..core.verdicts import reached_nothing
 from ..registry.tool import Tool
 from ..resilience.instances import Instance, pick
 from .stage import Services, Stage
@@ -37,7 +38,12 @@ def stage(tool: Tool, services: Services) -> Stage | None:
     def wrap(inner: Handler) -> Handler:
         async def balance(request: InvocationRequest) -> InvocationResponse:
             instances = backend.instances or []
-            instance = pick(instances, monotonic(), avoid=request.instance)
+            affinity = (
+                f"{tool.name} {request.session_id}".encode()
+                if backend.affinity and request.session_id
+                else None
+            )
+            instance = pick(instances, monotonic(), request.instance, affinity)
             if instance is None:
                 return _no_instance(backend.name, instances)
             bulkhead, breaker = instance.bulkhead, instance.breaker
@@ -48,11 +54,15 @@ def stage(tool: Tool, services: Services) -> Stage | None:
                 if not breaker.admits(monotonic()):  # it opened while this call queued
                     bulkhead.leave()
                     return await balance(request)
-            request.instance = instance.id
+            request.instance = instance
             probe, failed = breaker.begin(), None
             try:
                 verdict = await inner(request)
                 failed = False if verdict.ok else counts_as_failure(request, verdict)
+                if failed and reached_nothing(verdict):
+                    instance.refused_connection(monotonic())
+                elif failed is not None:
+                    instance.unreachable_until = 0.0
                 return verdict
             finally:
                 bulkhead.leave()
@@ -66,7 +76,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
 
 def _no_instance(backend: str, instances: list[Instance]) -> InvocationResponse:
     if not instances:
-        message = f"The backend {backend!r} has no instance. An operator must set backends.{backend}.url."
+        message = f"The backend {backend!r} has no instance. Set backends.{backend}.url, or register one."
         return verdicts.refused("backend_unavailable", message)
     wait_ms = max(ceil((min(i.breaker.open_until for i in instances) - monotonic()) * 1000), 100)
     message = f"The backend {backend!r} has been failing, so nothing was sent. Try again in {wait_ms} ms."

@@ -12,12 +12,18 @@ from . import (
     arguments,
     authorise,
     balance,
+    bind,
+    budget,
+    cache,
     dispatch,
+    fallback,
     ledger,
+    measure,
     observe,
     precondition,
     rate_limit,
     retry,
+    rules,
     shape,
     transform,
 )
@@ -28,12 +34,19 @@ ORDER: list[Callable[[Tool, Services], Stage | None]] = [
     observe.stage,  # sees every refusal
     authorise.stage,  # before anything reveals a schema or a stored result
     rate_limit.stage,  # before costly work
+    measure.stage,  # a version is judged by what its callers get
+    bind.stage,  # bound values are validated like any others
     arguments.stage,  # later stages see final values
+    rules.stage,  # so that no repair gets around a rule
     shape.stage,  # above all that sends, so a shaping fault can never cause a second send
+    cache.stage,  # holds whole results, and never a substitute's
     ledger.stage,  # one row covers all attempts
     approval.stage,  # below the ledger, so a replay doesn't ask again
     precondition.stage,  # after approval, which may take hours
+    budget.stage,  # a replay, or a call that was held back, pays nothing
     ledger.sent_stage,  # the last moment at which a crash provably sent nothing
+    cache.clearing_stage,
+    fallback.stage,  # the only stage that changes target
     transform.stage,  # once for all attempts
     retry.stage,  # the only stage that repeats
     balance.stage,  # sees each attempt

@@ -29,11 +29,12 @@ LEASE_GRACE_S = 10  # past the deadline, for the answer to be stored
 class Entry:
     """A call's place in the ledger, shared by the stages that move it."""
 
-    __slots__ = ("needs_approval", "row")
+    __slots__ = ("link", "needs_approval", "row")
 
     def __init__(self, row: Row | None = None) -> None:
         self.row = row
         self.needs_approval = False
+        self.link = ""  # the id of the call that it was passed on to
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:
@@ -56,7 +57,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
 
 def sent_stage(tool: Tool, services: Services) -> Stage | None:
     """Where nothing lies between the claim and the send, the ledger stage stores both in one commit."""
-    if not (tool.spec.approval or tool.spec.precondition or tool.on_repeat == "confirm"):
+    if not tool.ledgered:
         return None
 
     def wrap(inner: Handler) -> Handler:
@@ -132,8 +133,15 @@ class _Recorder:
         if self._identity and (identity := self._identity(request.arguments)):
             twin = digest(labels, canonical(identity))
         key: bytes | None
+        chosen = bool(
+            request.repeat_of
+            or request.correlation_id
+            or (request.idempotency_key and not request.key_generated)
+        )
         if request.repeat_of:
             key = digest((caller, user, "repeat", request.repeat_of))
+        elif request.correlation_id:
+            key = digest((caller, user, "correlation", request.correlation_id), fingerprint)
         else:
             key = digest((caller, user, "key", request.idempotency_key)) if request.idempotency_key else None
         return Row(
@@ -149,7 +157,7 @@ class _Recorder:
             revision=tool.revision,
             fingerprint=fingerprint,
             twin=twin,
-            looks_for_twin=not request.repeat_of and (key is None or request.key_generated),
+            looks_for_twin=not chosen,
             arguments=arguments,
             created=now,
             state="claimed" if self._gated else "sent",
@@ -184,33 +192,38 @@ class _Recorder:
         earlier = await self._ledger.store.get(call_id)
         if earlier is None or earlier.twin != draft.twin:  # a twin has the same caller and user
             return answers.bad_repeat(call_id)
-        if earlier.state == "held":
+        earlier = await self._ledger.follow(earlier)
+        if earlier.state == "held" or (earlier.state == "linked" and earlier.side_effect == "none"):
             return answers.replayed(earlier)
         if draft.on_repeat == "confirm":
             twins = await self._ledger.store.twins(draft.twin, self._ledger.clock())
-            if any(twin.state == "unknown" for twin in twins):
+            if any(twin.state in ("unknown", "linked") for twin in twins):
                 entry.needs_approval, draft.state = True, "claimed"
         return None
 
     async def _record(
         self, request: InvocationRequest, row: Row, response: InvocationResponse
     ) -> InvocationResponse:
-        if response.status == "unknown":
+        link = request.entry.link
+        linked = bool(link) and response.status in ("pending", "unknown")  # its own row will tell
+        if response.status == "unknown" and not linked:
             found = self._reconciler and await self._reconciler.look_up(
                 row, request.caller, request.timeout_ms
             )
             response = found or answers.checkable(response, row.id)
-        response.call_id = row.id
+        response.call_id = link if linked else row.id
         try:
-            stored = await self._ledger.record(row, response)
+            stored = await self._ledger.record(row, response, link)
         except StoreUnavailable as error:
-            if response.status == "pending":
+            if response.status == "pending" and not linked:
                 return answers.store_unavailable(error)
-            self._keeper.watch(self._keep_recording(row, copy.deepcopy(response)))
+            self._keeper.watch(self._keep_recording(row, copy.deepcopy(response), link))
             response.warnings.append(f"This answer is true, but the ledger could not store it yet ({error}).")
             return response
         self._keeper.answered()
-        if response.status == "pending" and not stored:  # the claim was lost, so nothing is held
+        if (
+            response.status == "pending" and not stored and not linked
+        ):  # the claim was lost, so nothing is held
             return answers.interrupted(row)
         if stored and stored.state == "held":
             self._keeper.finish(self._services.announcer.held(stored))
@@ -219,11 +232,11 @@ class _Recorder:
                 self._keeper.watch(self._listen(stored, attempt))
         return response
 
-    async def _keep_recording(self, row: Row, response: InvocationResponse) -> None:
+    async def _keep_recording(self, row: Row, response: InvocationResponse, link: str = "") -> None:
         while True:
             await asyncio.sleep(0.5)
             with suppress(StoreUnavailable):
-                await self._ledger.record(row, response)
+                await self._ledger.record(row, response, link)
                 return
 
     async def _listen(self, row: Row, attempt: "asyncio.Task[InvocationResponse]") -> None:

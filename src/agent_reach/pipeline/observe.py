@@ -18,7 +18,7 @@ def stage(tool: Tool, services: Services) -> Stage:
 
     def wrap(inner: Handler) -> Handler:
         async def observe(request: InvocationRequest) -> InvocationResponse:
-            started = monotonic()
+            request.started = started = monotonic()
             request.tool = name
             request.call_id = new_call_id()
             request.deadline = started + min(request.timeout_ms or deadline_ms, deadline_ms) / 1000

@@ -13,13 +13,15 @@ from .stage import Services, Stage
 
 def stage(tool: Tool, services: Services) -> Stage | None:
     by_caller, bucket_of = services.callers.rate_limited, services.callers.bucket
-    shared = TokenBucket(tool.spec.rate_limit) if tool.spec.rate_limit else None
+    shared = None
+    if rate := tool.spec.rate_limit:  # kept by the gateway, so that a reload refills nothing
+        shared = services.buckets.setdefault((tool.name, rate.per_second, rate.burst), TokenBucket(rate))
     if not by_caller and not shared:
         return None
 
     def wrap(inner: Handler) -> Handler:
         async def limit(request: InvocationRequest) -> InvocationResponse:
-            if request.entry:  # an approved call paid when it was asked for
+            if request.approved:  # an approved call paid when it was asked for
                 return await inner(request)
             now, own = monotonic(), bucket_of(request.caller)
             if own and (wait := own.wait(now)):

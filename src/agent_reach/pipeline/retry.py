@@ -8,7 +8,7 @@ from ..config.tool import RetryPolicy
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
-from ..core.verdicts import outcome_unknown
+from ..core.verdicts import outcome_unknown, reached_nothing
 from ..registry.tool import Tool
 from .stage import Services, Stage
 
@@ -34,7 +34,9 @@ def stage(tool: Tool, services: Services) -> Stage:
             return None
         backoff = backoff_ms[min(request.attempt, len(backoff_ms) - 1)] * random.uniform(0.8, 1.2)
         pause, now = max(backoff, error.retry_after_ms or 0) / 1000, monotonic()
-        return pause if now + pause < request.deadline and budget.spend(now) else None
+        if now + pause >= request.deadline:
+            return None
+        return pause if reached_nothing(verdict) or budget.spend(now) else None
 
     def wrap(inner: Handler) -> Handler:
         async def retry(request: InvocationRequest) -> InvocationResponse:

@@ -23,7 +23,7 @@ _ENVELOPE_BYTES = 300
 
 
 def stage(tool: Tool, services: Services) -> Stage:
-    projection = Projection(tool)
+    projection, sessions = Projection(tool), services.sessions
     default_tokens = tool.spec.output_profile.max_tokens or services.results.settings.max_tokens
     bounds_itself = tool.name == "retrieve_result_data"
 
@@ -47,11 +47,18 @@ def stage(tool: Tool, services: Services) -> Stage:
         async def shape(request: InvocationRequest) -> InvocationResponse:
             response = await inner(request)
             if response.payload is not None:
-                if projection.steps:
+                if projection.steps and not response.served_by:  # a substitute has shaped its own
                     whole = response.payload
                     await projection.apply(response)
                     if response.payload is not whole:
                         response.original = UNSET
+                if (
+                    request.session_id
+                    and sessions.wanted
+                    and response.ok
+                    and not (request.fresh or tool.built_in)
+                ):
+                    sessions.remember(request, response.payload)
                 if request.for_model or request.max_tokens:
                     bound(request, response)
                 if response.error:  # an earlier call's result, which must not pass for this one's

@@ -1,17 +1,27 @@
 """What a stage is, and what stages share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..access.budgets import Budgets
 from ..access.callers import Callers
 from ..audit.log import AuditLog
 from ..config.settings import Limits
 from ..core.handler import Handler
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse
 from ..ledger.announce import Announcer
 from ..ledger.keeper import Keeper
 from ..ledger.ledger import Ledger
 from ..registry.registry import Registry
+from ..registry.rules import Rule
+from ..registry.tool import Tool
+from ..resilience.bucket import TokenBucket
+from ..resilience.track import Track
+from ..results.cache import ReadCache
+from ..results.sessions import Sessions
 from ..results.store import ResultStore
 
 # Above this much JSON, work that walks a value in Python leaves the event loop.
@@ -29,6 +39,17 @@ class Services:
     audit: AuditLog
     registry: Callable[[], Registry]  # as it is now
     invoke: Handler  # the entrance to any tool's path
+    invoke_tool: Callable[[Tool, InvocationRequest], Awaitable[InvocationResponse]]  # and to one version's
+    cache: ReadCache
+    sessions: Sessions
+    budgets: Budgets
+    rules: Sequence[Rule] = ()
+    # By a tool's revision: for comparing versions, and for weighing a policy's targets.
+    tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(lambda: Track(2000)))
+    policy_tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(lambda: Track(100)))
+    # How each step of a fallback or a policy ended: by the call, the target and the code or status.
+    counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    buckets: dict[tuple[str, float, int | None], TokenBucket] = field(default_factory=dict)  # of tools
 
 
 class Stage(NamedTuple):

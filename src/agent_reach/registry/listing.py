@@ -18,8 +18,11 @@ _SLICE_S = 0.002
 _MAX_WILDCARDS = 50
 
 
-async def listing(tools: list[Tool], format: str | None, only: Sequence[str] = ()) -> list[dict[str, Any]]:
+async def listing(
+    tools: list[Tool], format: str | None, only: Sequence[str] = (), group: str | None = None
+) -> list[dict[str, Any]]:
     """Plain, or as a provider's `tools` parameter. Raises `CallFailed`."""
+    tools = in_group(tools, group)
     tools = _matching(tools, [only] if isinstance(only, str) else only) if only else tools
     if not format:
         return await each(tools, describe)
@@ -42,6 +45,14 @@ async def each(items: list[Item], form: Callable[[Item], T]) -> list[T]:
             await asyncio.sleep(0)
             pause_at = monotonic() + _SLICE_S
     return listed
+
+
+def in_group(tools: list[Tool], group: str | None) -> list[Tool]:
+    """Built-in tools always stay, since results refer to them. Raises `CallFailed`."""
+    if group and not any(tool.spec.group == group for tool in tools):
+        hint = did_you_mean(group, sorted({tool.spec.group for tool in tools if tool.spec.group}))
+        raise bad_request(f"None of your tools is in the group {group[:100]!r}.{hint}")
+    return [tool for tool in tools if tool.built_in or tool.spec.group == group] if group else tools
 
 
 def _matching(tools: list[Tool], patterns: Sequence[str]) -> list[Tool]:

@@ -7,6 +7,7 @@ from ..core.caller import Caller
 from ..core.nearest import nearest
 from .names import check_name
 from .tool import Tool
+from .versions import by_name, listed
 
 
 class Registry:
@@ -14,9 +15,22 @@ class Registry:
         self.tools: list[Tool] = []
         self._by_name: dict[str, Tool] = {}
         self.find = self._by_name.get
-        for tool in tools:
-            if tool.spec.enabled:
-                self._add(tool)
+        loaded = list(tools)
+        self.every_version = [tool for tool in loaded if tool.spec.enabled]
+        self.disabled = {n for t in loaded if not t.spec.enabled for n in (t.name, t.versioned_name)}
+        for default, *others in by_name(self.every_version):
+            default.canaries = [tool for tool in others if tool.spec.canary]
+            self._add(default)
+            for tool in (default, *others):
+                if tool.spec.version is not None and not tool.spec.canary:
+                    self._by_name.setdefault(tool.versioned_name, tool)
+
+    def revision_of(self, name: str, revision: str) -> Tool | None:
+        """The version that a call was made with or, if that is gone, the default."""
+        default = self.find(name)
+        if default is None or default.revision == revision:
+            return default
+        return next((t for t in self.every_version if t.name == name and t.revision == revision), default)
 
     def _add(self, tool: Tool) -> None:
         name = tool.source.at("name")
@@ -36,7 +50,9 @@ class Registry:
         return holder is tool
 
     def visible_to(self, caller: Caller) -> list[Tool]:
-        return [tool for tool in self.tools if tool.refusal(caller) is None]
+        return [
+            listed(tool, caller) if tool.canaries else tool for tool in self.tools if not tool.refusal(caller)
+        ]
 
     def suggest(self, name: str, caller: Caller) -> list[Tool]:
         """The nearest tools that this caller may use."""

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from ..adapters.base import Adapter
-from ..config.source import Source, SpecError
+from ..config.source import Source, SpecError, under
 from ..config.tool import JsonSchema, ToolSpec
 from ..core.caller import Caller
 from ..core.handler import Effect
@@ -15,12 +15,13 @@ from ..core.request import InvocationRequest
 from ..exports.schemas import ListedSchemas
 from ..ledger.identity import canonical, digest
 from ..ledger.row import OnRepeat
+from ..results.sessions import StepOutput
 from ..schema.outline import Outline
 from ..schema.renaming import Renaming
 from ..schema.validation import InvalidSchema, Schema
 from .names import wire_name
 
-_WORDING = ("description", "examples", "tags", "owner", "aliases", "group")
+_WORDING = ("description", "examples", "tags", "owner", "aliases", "group", "canary")
 _REPEAT_OF = {
     "repeat_of": {
         "type": "string",
@@ -46,6 +47,27 @@ class Tool:
         self.on_repeat: OnRepeat = spec.on_repeat or (
             "free" if harmless else "confirm" if spec.effect else "allow"
         )
+        self.canaries: list[Tool] = []  # the versions that take some of this one's calls
+
+    @property
+    def versioned_name(self) -> str:
+        return self.name if self.spec.version is None else f"{self.name}@{self.spec.version}"
+
+    @cached_property
+    def areas(self) -> tuple[str, ...]:
+        """What it reads or writes, as far as a cache can know."""
+        return (
+            f"the backend {self.adapter.name}",
+            *([f"the group {self.spec.group}"] if self.spec.group else ()),
+        )
+
+    @cached_property
+    def bindings(self) -> dict[str, StepOutput]:
+        bindings = {}
+        for name, source in self.spec.bind.items():
+            with under("bind", name):
+                bindings[name] = StepOutput.parse(source)
+        return bindings
 
     @cached_property
     def revision(self) -> str:
@@ -92,6 +114,8 @@ class Tool:
     def exported_schema(self) -> JsonSchema:
         """All that a caller may send. `listed` has the forms in which it is shown."""
         schema = self.input_schema
+        if self.spec.bind and isinstance(required := schema.get("required"), list):
+            schema = schema | {"required": [name for name in required if name not in self.spec.bind]}
         if not self.takes_repeat_of or not isinstance(fields := schema.get("properties", {}), dict):
             return schema
         with suppress(AttributeError, TypeError):  # a backend's malformed schema is reported at its call

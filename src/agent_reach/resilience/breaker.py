@@ -24,7 +24,7 @@ class Breaker:
         """Starts an admitted attempt, and says whether it is the probe."""
         if self._rest_s:
             self._probing = True
-        return self._probing
+        return bool(self._rest_s)
 
     def end(self, now: float, *, probe: bool, failed: bool | None) -> None:
         """`failed` is None for an attempt that says nothing about the backend."""
@@ -44,6 +44,10 @@ class Breaker:
                 and calls.marked > settings.failure_ratio * calls.total
             ):
                 self._open(now, settings.open_ms / 1000)
+
+    def reset(self) -> None:
+        self._rest_s = 0.0
+        self._calls.clear()
 
     def _open(self, now: float, seconds: float) -> None:
         self._rest_s = seconds

@@ -7,12 +7,15 @@ from ..core.calls import stamped, too_large
 from ..core.jsontext import encode
 from ..core.response import InvocationResponse, failure
 from ..gateway import Gateway
+from .actions import ActionRoutes
 from .audit import Auditor
 from .calls import CallRoutes
 from .connection import Connection
 from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answer
+from .instances import InstanceRoutes
 from .mcp.http import McpEndpoint
 from .openapi import describe_api
+from .publishing import PublishingRoutes
 from .rest import Rest
 from .routes import Route, Router
 from .signin import SignIn
@@ -27,6 +30,8 @@ class App:
         self._rest = [*Rest(gateway, authenticator).routes, *CallRoutes(gateway).routes]
         self._auditor, self._sign_in = Auditor(gateway.audit), SignIn(gateway)
         self._rest += [*self._auditor.routes, *self._sign_in.routes]
+        for routes in (ActionRoutes, InstanceRoutes, PublishingRoutes):
+            self._rest += routes(gateway).routes
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)
         self._rest.append(description)

@@ -6,12 +6,11 @@ from typing import Any
 import msgspec
 
 from ..calls import CallQuery, Decision, Resolution
-from ..core.calls import stamped
 from ..core.jsontext import encode
 from ..core.response import CallRecord, InvocationResponse
 from ..gateway import Gateway
 from .exchange import Exchange, Reply, answer
-from .rest import json_object, parsed
+from .rest import body_as, parsed
 from .routes import Route
 
 
@@ -51,8 +50,7 @@ class CallRoutes:
         summary: str,
     ) -> Route:
         async def handle(exchange: Exchange, call_id: str) -> Reply:
-            body = json_object(await exchange.body(self._limits.request_bytes), self._limits.nesting + 1)
-            decision: Any = stamped(body) if isinstance(body, InvocationResponse) else parsed(body, shape)
+            decision: Any = await body_as(exchange, shape, self._limits)
             return _reply(
                 decision if isinstance(decision, InvocationResponse) else await decide(call_id, decision)
             )

@@ -2,11 +2,12 @@
 
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from ..core.caller import NOBODY, Caller
 from ..core.codes import CODES
 from ..core.jsontext import encode
+from ..core.request import HOPS_HEADER, MAX_HOPS
 from ..core.response import InvocationResponse, failure
 
 Scope = MutableMapping[str, Any]
@@ -14,6 +15,7 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
+_HOPS = HOPS_HEADER.encode()
 _KEY_HEADERS = (b"idempotency-key", b"x-idempotency-key")
 
 
@@ -55,6 +57,10 @@ class Exchange:
                     return failure("invalid_request", "The request has two idempotency keys. Send one.")
                 options["idempotency_key"] = text
         return None
+
+    def hops(self) -> tuple[str, ...]:
+        chain = self.headers.get(_HOPS)
+        return tuple(unquote(hop[:300]) for hop in chain.split(b",", MAX_HOPS + 1)) if chain else ()
 
     def header(self, name: bytes) -> str | None:
         value = self.headers.get(name)

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ..access.authenticator import Authenticator
+from ..config.settings import Limits
 from ..core import jsontext
 from ..core.caller import Caller
 from ..core.calls import OPTIONS, build_request, not_json, stamped
@@ -64,14 +65,17 @@ class Rest:
         request = exchange.add_key_to(body) or build_request(name, body.pop("arguments", {}), body)
         if isinstance(request, InvocationResponse):
             return answer(stamped(request, name))
-        request.caller = exchange.caller
+        request.caller, request.hops = exchange.caller, exchange.hops()
         return answer(await self._gateway.invoke(request))
 
     async def tools(self, exchange: Exchange) -> Reply:
         query = parse_qs(exchange.scope["query_string"].decode("latin-1"))
         try:
             listed = await self._gateway.list_tools(
-                exchange.caller, query.get("format", [""])[-1], query.get("only", ())
+                exchange.caller,
+                query.get("format", [""])[-1],
+                query.get("only", ()),
+                query.get("group", [""])[-1],
             )
         except CallFailed as refusal:
             return answer(refusal.response)
@@ -124,3 +128,8 @@ def parsed(fields: dict[str, Any], shape: type[T], *, strict: bool = True) -> T 
     except msgspec.ValidationError as error:
         problem = str(error).replace("$.", "")[:300]
         return stamped(failure("invalid_request", f"{problem}. /openapi.json describes the fields."))
+
+
+async def body_as(exchange: Exchange, shape: type[T], limits: Limits) -> T | InvocationResponse:
+    fields = json_object(await exchange.body(limits.request_bytes), limits.nesting + 1)
+    return stamped(fields) if isinstance(fields, InvocationResponse) else parsed(fields, shape)

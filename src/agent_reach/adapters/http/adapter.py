@@ -10,18 +10,19 @@ from ...config.source import Source, SpecError, under
 from ...config.tool import ToolSpec
 from ...core import jsontext, verdicts
 from ...core.handler import Effect, Handler
-from ...core.request import InvocationRequest
+from ...core.request import HOPS_HEADER, InvocationRequest
 from ...core.response import InvocationResponse
 from ...credentials.http import Credential
 from ...net.client import HttpClient
 from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
+from ..fleet import Fleet, HealthCheck, NotAllowed, Registration
 from . import wire
 from .content import Malformed, read_content
 from .judge import judge_failure, judge_status
 from .request import RequestMapping, RequestSettings, method_of
-from .settings import HttpSettings, InstanceSettings
+from .settings import HttpSettings, InstanceSettings, check_url
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 5
@@ -38,10 +39,10 @@ class HttpAdapter(Adapter):
         super().__init__(name, settings, source, config)
         self._settings = settings
         self._label = f"The backend {name!r}"
-        self._clients: dict[str, HttpClient] = {}
         self.guard = self.outbound.backend_guard(name, settings.allow_hosts, settings.tls, self.secrets)
         self.instances = []
-        self._headers = {}
+        self.fleet = Fleet(self, settings.lease_ms, settings.health_check)
+        self._headers = {HOPS_HEADER: quote(name, safe="")}
         for header, value in settings.headers.items():
             with source.at("headers").catching():
                 wire.check_header(header, value)
@@ -66,18 +67,40 @@ class HttpAdapter(Adapter):
         self.sign: Signer | None = self._credential.sign if self._credential else None
 
     def add_instance(self, target: InstanceSettings) -> None:
-        target.check()
         id = f"{target.url} at {target.address}" if target.address else target.url
-        if id in self._clients:
+        if any(instance.id == id for instance in self.instances or ()):
             raise SpecError("This instance is listed twice. Remove one, and use `weight`.")
-        self._clients[id] = HttpClient(
+        self.instances = [*(self.instances or ()), self._instance(id, target)]
+
+    def _instance(self, id: str, target: InstanceSettings) -> Instance:
+        target.check()
+        client = HttpClient(
             target.url,
             self.guard,
             address=target.address,
             headers=self._headers,
             connect_timeout_s=self._settings.connect_timeout_ms / 1000,
         )
-        self.instances = [*(self.instances or ()), Instance(id, target.weight, self._settings)]
+        return Instance(id, target.weight, self._settings, client)
+
+    def open_instance(self, id: str, registration: Registration) -> Instance:
+        check_url(registration.url)
+        if refusal := self.guard.refusal(registration.url):
+            raise NotAllowed(f"{self._label} takes no instance there: {refusal}.")
+        return self._instance(id, InstanceSettings(url=registration.url, weight=registration.weight))
+
+    def close_instance(self, instance: Instance) -> None:
+        instance.channel.retire()
+
+    async def probe(self, instance: Instance, check: HealthCheck) -> bool:
+        """It carries no credential: a service that asks for one has at least answered."""
+        path, _, query = quote(check.path, URL_SYNTAX).partition("?")
+        request = HttpRequest("GET", f"/{path.lstrip('/')}", [query] if query else [])
+        try:
+            reply = await instance.channel.send(request, check.timeout_ms / 1000, 2**16, is_write=True)
+        except TransportFailure:
+            return False
+        return bool(reply.status < 400 or reply.status in (401, 403))
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         return "read" if method_of(spec) in ("GET", "HEAD") else "write"
@@ -116,6 +139,10 @@ class HttpAdapter(Adapter):
                 return verdicts.refused("too_large", message)
             if "content-type" in self._headers and request.headers.get("content-type") == "application/json":
                 del request.headers["content-type"]  # the backend's own JSON type replaces the default
+            if call.hops:
+                request.headers[HOPS_HEADER] = ",".join(
+                    quote(hop, safe="") for hop in (*call.hops, self.name)
+                )
             if key_header:
                 request.headers[key_header] = call.call_id
             if call.etags and effect != "read" and (etag := call.etags.get(self.name + request.path)):
@@ -123,7 +150,7 @@ class HttpAdapter(Adapter):
             if sign:
                 sign(request)
 
-            client = self._clients[call.instance]
+            client = call.instance.channel
             started = monotonic()
             try:
                 reply = await client.send(
@@ -211,5 +238,5 @@ class HttpAdapter(Adapter):
         return text + "…" if len(reply.body) > _MAX_ERROR_BODY else text
 
     async def close(self) -> None:
-        for client in self._clients.values():
-            await client.close()
+        for instance in self.instances or ():
+            await instance.channel.close()

@@ -42,6 +42,9 @@ def judge_status(
         if first_attempt:
             return verdicts.never_sent("backend_error", message, status=status, body=body)
         return verdicts.refused("backend_unavailable", message, status=status, body=body)
+    error = body.get("error") if status == 409 and isinstance(body, dict) else None
+    if isinstance(error, dict) and error.get("code") == "hop_limit":  # from a gateway further on
+        return verdicts.refused("hop_limit", str(error.get("message")))
     if status == 412:
         return verdicts.refused(
             "precondition_failed", f"{said}: the state has changed.", status=status, body=body

@@ -10,6 +10,7 @@ from ...config.settings import BackendSettings, Positive, Section, Text, TlsSett
 from ...config.source import SpecError
 from ...credentials.http import CredentialSettings
 from ...net.addresses import origin_of
+from ..fleet import HealthCheck
 
 
 class InstanceSettings(Section, kw_only=True):
@@ -32,6 +33,8 @@ class HttpSettings(BackendSettings, kw_only=True):
     headers: dict[str, str | int] = field(default_factory=dict)
     allow_hosts: list[Text] = field(default_factory=list)
     tls: TlsSettings | None = None
+    health_check: HealthCheck | None = None
+    lease_ms: Annotated[int, Meta(ge=30, le=2**40)] = 30_000
     connect_timeout_ms: Positive = 4_000
     idempotency_header: Text = "Idempotency-Key"
     not_processed_statuses: list[Annotated[int, Meta(ge=400, le=599)]] = field(default_factory=list)

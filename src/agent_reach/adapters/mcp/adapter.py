@@ -11,7 +11,7 @@ from ...config.tool import ToolSpec
 from ...core.caller import LOCAL
 from ...core.handler import Effect
 from ...core.peer import Json, Unanswered
-from ...core.request import InvocationRequest
+from ...core.request import HOPS_HEADER, InvocationRequest
 from ...core.response import InvocationResponse
 from ...core.state import STORED_KEYS_FILE
 from ...credentials.secrets import SecretUnavailable
@@ -85,9 +85,10 @@ class McpAdapter(Adapter):
         parse_text = bool(reshapes(tool.spec) or profile.success_indicator or profile.summary)
 
         async def send(request: InvocationRequest) -> InvocationResponse:
-            params = {"name": name, "arguments": request.arguments}
+            meta: Json = {HOPS_HEADER: [*request.hops, self.name]}
             if keyed:
-                params["_meta"] = {"idempotency_key": request.call_id}
+                meta["idempotency_key"] = request.call_id
+            params = {"name": name, "arguments": request.arguments, "_meta": meta}
             timeout_s, deadline = request.attempt_timeout_s, request.deadline
             call = Call("tools/call", params, timeout_s, request.peer, deadline=deadline, is_write=is_write)
             call.marked = marked

@@ -124,7 +124,7 @@ class OpenApiAdapter(HttpAdapter):
 
     def _sign_fetch(self, url: str, request: HttpRequest) -> None:
         """The credential goes with a fetch only if the file is under the backend's own URL."""
-        for client in self._clients.values():
+        for client in (instance.channel for instance in self.instances or ()):
             if origin_of(url) == origin_of(client.origin) and request.path.startswith(f"{client.prefix}/"):
                 request.headers |= self._headers
                 self._sign(request)

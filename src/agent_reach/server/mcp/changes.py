@@ -31,8 +31,14 @@ class Changes:
         self._listeners: dict[Notice, Caller] = {}
         self.closed = asyncio.Event()
         gateway.on_tools_changed.append(partial(self._announce, None, protocol.TOOLS_CHANGED, None))
-        for backend in offerings.backends:
+        self._followed: set[McpAdapter] = set()
+        self._follow_backends()
+        gateway.on_tools_changed.append(self._follow_backends)
+
+    def _follow_backends(self) -> None:
+        for backend in set(self._offerings.backends) - self._followed:
             backend.on_list_change.append(partial(self._announce, backend))
+        self._followed = set(self._offerings.backends)
 
     def _announce(self, backend: McpAdapter | None, method: str, only_for: str | None) -> None:
         for listener, caller in self._listeners.items():

@@ -80,6 +80,7 @@ class McpEndpoint:
             return _refusal(400, error, message["id"])
         if method == "subscriptions/listen":
             exchange.stand()
+        request.exchange = exchange
         request.task = exchange.scope["state"]["connection"].task
         try:
             outcome = await self._service.answer(request)
@@ -95,6 +96,7 @@ class McpEndpoint:
         if exchange.caller.from_token and method == "tools/call" and (wanted := _scopes_wanted(outcome)):
             return Reply(403, body, wants_scopes=wanted)  # on which a client signs in again, for more
         if method == "initialize":
+            client.session_id = self._gateway.sessions.new_id()
             return Reply(200, body, ((b"mcp-session-id", self._sessions.add(client)),))
         return Reply(200, body)
 

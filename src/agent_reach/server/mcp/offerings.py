@@ -39,7 +39,11 @@ def may_use(caller: Caller, backend: McpAdapter, capability: str) -> bool:
 class Offerings:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self.backends = [backend for backend in gateway.backends.values() if isinstance(backend, McpAdapter)]
+        self._find_backends()
+        gateway.on_tools_changed.append(self._find_backends)  # a reload may have replaced some
+
+    def _find_backends(self) -> None:
+        self.backends = [b for b in self._gateway.backends.values() if isinstance(b, McpAdapter)]
         self._schemes = {backend: _scheme(backend.name) for backend in self.backends}
 
     def _mark(self, backend: McpAdapter, kind: Kind) -> str:

@@ -11,6 +11,7 @@ from ...core import jsontext
 from ...core.caller import Caller
 from ...core.calls import not_json, too_large
 from ...core.peer import Json, Peer, Unanswered
+from ..exchange import Exchange
 
 Send = Callable[[bytes], None]
 
@@ -22,13 +23,17 @@ _question_ids = count(1)
 class Client:
     """One connection over stdio, or one session over HTTP."""
 
-    __slots__ = ("caller", "capabilities", "log_level", "questions", "requests", "send", "version", "watches")
+    __slots__ = (
+        *("caller", "capabilities", "log_level", "questions", "requests", "send", "session_id", "version"),
+        "watches",
+    )
 
     def __init__(self, caller: Caller, version: str = "2025-03-26") -> None:
         self.caller = caller
         self.version = version
         self.capabilities = _NOTHING
         self.log_level = "info"
+        self.session_id: str | None = None  # for its calls, if it lasts beyond one request
         self.send: Send | None = None  # reaches it outside any request
         self.requests: dict[Id, Request] = {}
         self.questions: dict[Id, asyncio.Future[Json]] = {}
@@ -62,6 +67,7 @@ class Request(Peer):
     __slots__ = (
         *("asking", "caller", "cancelled", "client", "id", "method", "params", "send", "stateless", "task"),
         "version",
+        "exchange",
     )
 
     def __init__(self, message: Json, client: Client, send: Send, stateless: bool) -> None:
@@ -74,6 +80,7 @@ class Request(Peer):
         self.version = STATELESS_VERSION if stateless else client.version
         self.send: Send | None = send
         self.task: asyncio.Task[Any] | None = None
+        self.exchange: Exchange | None = None  # over HTTP
         self.cancelled, self.last_input = False, 0.0
         self.asking: tuple[Id, ...] = ()
         if type(meta) is not dict:

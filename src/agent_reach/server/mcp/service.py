@@ -35,6 +35,11 @@ class Service:
         self._offerings = offerings = Offerings(gateway)
         self._rounds = Rounds()
         self.changes = Changes(gateway, offerings)
+        self._offer()
+        gateway.on_tools_changed.append(self._offer)  # a reload may bring the first MCP backend
+
+    def _offer(self) -> None:
+        offerings = self._offerings
         self._capabilities: Json = {"tools": {"listChanged": True}}
         common: dict[str, Method] = {"tools/list": self._list_tools, "tools/call": self._call_tool}
         handshake: dict[str, Method] = {"initialize": self._initialize, "ping": _nothing}
@@ -102,7 +107,7 @@ class Service:
         return {"supportedVersions": [protocol.STATELESS_VERSION], "capabilities": self._capabilities}
 
     async def _list_tools(self, request: Request) -> Json:
-        return {"tools": await tools.list_tools(self._gateway, request.caller)}
+        return {"tools": await tools.list_tools(self._gateway, request)}
 
     def _call_tool(self, request: Request) -> Awaitable[Json]:
         name = request.text("name")

@@ -23,6 +23,7 @@ class StdioServer:
         self._gateway = gateway
         self._service = Service(gateway)
         self._client = Client(gateway.caller)
+        self._client.session_id = gateway.sessions.new_id()
         self._output: SimpleQueue[bytes | None] = SimpleQueue()
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopping = asyncio.Event()

@@ -2,24 +2,28 @@
 
 from msgspec import UNSET
 
-from ...adapters.mcp.protocol import MISSING_CAPABILITY, URL_REQUIRED, RpcError
+from ...adapters.mcp.protocol import INVALID_PARAMS, MISSING_CAPABILITY, URL_REQUIRED, RpcError
 from ...core import wording
 from ...core.binary import is_binary
-from ...core.caller import Caller
 from ...core.calls import OPTIONS, build_request, stamped
 from ...core.jsontext import as_text
 from ...core.peer import Json, Peer
-from ...core.response import InvocationResponse
+from ...core.request import HOPS_HEADER, MAX_HOPS
+from ...core.response import CallFailed, InvocationResponse
 from ...gateway import Gateway
-from ...registry.listing import each
+from ...registry.listing import each, in_group
 from ...registry.tool import Tool
 from .requests import Request
 
 _NO_ORIGINAL: Json = {}
 
 
-async def list_tools(gateway: Gateway, caller: Caller) -> list[Json]:
-    return await each(gateway.registry.visible_to(caller), _definition)
+async def list_tools(gateway: Gateway, asked: Request) -> list[Json]:
+    group = asked.exchange.query().get("group") if asked.exchange else None
+    try:
+        return await each(in_group(gateway.registry.visible_to(asked.caller), group), _definition)
+    except CallFailed as refusal:
+        raise RpcError(INVALID_PARAMS, str(refusal)) from None
 
 
 def _definition(tool: Tool) -> Json:
@@ -40,13 +44,19 @@ def _definition(tool: Tool) -> Json:
 async def call_tool(gateway: Gateway, asked: Request, peer: Peer) -> Json:
     """The result of `tools/call`."""
     params, stateless = asked.params, asked.stateless
-    options = params.get("_meta") or {}
-    options = {} if OPTIONS.isdisjoint(options) else {k: v for k, v in options.items() if k in OPTIONS}
-    request = build_request(params["name"], params.get("arguments", {}), options)
+    meta, exchange = params.get("_meta") or {}, asked.exchange
+    options = {} if OPTIONS.isdisjoint(meta) else {k: v for k, v in meta.items() if k in OPTIONS}
+    refusal = exchange.add_key_to(options) if exchange else None
+    request = refusal or build_request(params["name"], params.get("arguments", {}), options)
     if isinstance(request, InvocationResponse):
         return _result(stamped(request, params["name"]), stateless)
     request.caller, request.peer = asked.caller, peer
     request.for_model = True
+    request.session_id = request.session_id or asked.client.session_id
+    if meta and type(hops := meta.get(HOPS_HEADER)) is list:
+        request.hops = tuple(str(hop)[:255] for hop in hops[: MAX_HOPS + 1])
+    elif exchange:
+        request.hops = exchange.hops()
     response = await gateway.invoke(request)
     if error := response.error:
         # A client acts on these two by itself, and then calls again.
@@ -94,6 +104,8 @@ def _result(response: InvocationResponse, stateless: bool) -> Json:
             # The names of our own fields are not a server's to use.
             own = {k: v for k, v in original["_meta"].items() if k not in ("error", "summary", "data")}
             result["_meta"] = meta = own | meta
+    if response.served_by:
+        meta["served_by"] = response.served_by
     if response.summary is not UNSET:
         meta["summary"] = response.summary
     if response.summary or response.warnings:

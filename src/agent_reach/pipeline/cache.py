@@ -1,0 +1,84 @@
+"""Answers a read from a recent identical one. A write clears what it may have changed."""
+
+import asyncio
+from collections.abc import Hashable
+from time import monotonic
+
+from ..config.source import SpecError
+from ..core.handler import Handler
+from ..core.jsontext import encode
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse, failure
+from ..ledger.identity import canonical, digest
+from ..registry.tool import Tool
+from ..results.cache import as_replay
+from .stage import Services, Stage
+
+
+def stage(tool: Tool, services: Services) -> Stage | None:
+    if tool.spec.cache is None:
+        return None
+    if tool.ledgered:
+        raise SpecError(
+            "Only a read that needs no approval can be cached. Remove `cache`, or set `effect`.", "cache"
+        )
+    cache, ttl_ms = services.cache, tool.spec.cache.ttl_ms
+    # Each gives its answer as JSON, or None if its caller went away or was in more of a hurry.
+    flights: dict[Hashable, asyncio.Future[bytes | None]] = {}
+
+    def wrap(inner: Handler) -> Handler:
+        async def cached(request: InvocationRequest) -> InvocationResponse:
+            if request.fresh:
+                return await inner(request)
+            key = digest((request.caller.name, request.user, tool.revision), canonical(request.arguments))
+            while (hit := cache.get(key)) is None:
+                stamp = cache.stamp(tool.areas)
+                if (flight := flights.get((key, stamp))) is None:
+                    break
+                await asyncio.wait([flight], timeout=request.deadline - monotonic())
+                if not flight.done():
+                    return failure("timeout", "The same read is still in flight. Try again.", retryable=True)
+                if shared := flight.result():
+                    return as_replay(shared)
+            else:
+                return hit
+            flights[key, stamp] = flight = asyncio.Future()
+            text = None
+            try:
+                response = await inner(request)
+                if response.status == "succeeded":
+                    cache.put(key, response, stamp, ttl_ms)
+                if response.ok or (response.status == "failed" and not request.timeout_ms):
+                    text = encode(response)
+                return response
+            finally:
+                del flights[key, stamp]
+                flight.set_result(text)
+
+        return cached
+
+    return Stage(
+        "cache", f"{ttl_ms} ms for each caller and user; cleared by writes to {' or '.join(tool.areas)}", wrap
+    )
+
+
+def clearing_stage(tool: Tool, services: Services) -> Stage | None:
+    if tool.effect == "read":
+        return None
+
+    def clear(_: object = None) -> None:
+        services.cache.clear(tool.areas)
+
+    def wrap(inner: Handler) -> Handler:
+        async def clearing(request: InvocationRequest) -> InvocationResponse:
+            clear()
+            try:
+                return await inner(request)
+            finally:
+                clear()
+                for attempt in request.late_attempts or ():
+                    attempt.add_done_callback(clear)
+
+        return clearing
+
+    return Stage("clear_cache", f"of {' and '.join(tool.areas)}", wrap)

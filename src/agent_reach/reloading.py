@@ -1,0 +1,169 @@
+"""Changes what a running gateway serves, when its files change or an operator says so."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from .config.load import Config, load, manifests
+from .config.published import Published, Revision, replaces
+from .config.settings import Settings
+from .config.source import ConfigError, Fault
+from .core import jsontext
+from .ledger.answers import timestamp
+from .snapshot import Snapshot
+
+log = logging.getLogger("agent_reach")
+
+_RELOADED = ("tools_dir", "backends", "tools", "services", "policies", "rules")
+_POLL_S = 0.25
+
+
+class Reloader:
+    def __init__(
+        self,
+        current: Callable[[], Snapshot],
+        prepare: Callable[[Config], Awaitable[Snapshot]],
+        activate: Callable[[Snapshot], None],
+    ) -> None:
+        self._current, self._prepare, self._activate = current, prepare, activate
+        self._published = Published(current().config.state_dir)
+        self._one_at_a_time = asyncio.Lock()
+        self.faults: list[Fault] = []  # why the files, as they are now, are not being served
+        self.needs_restart: list[str] = []  # the changed sections that only a restart applies
+
+    @property
+    def _config(self) -> Config:
+        return self._current().config
+
+    async def reload(self) -> None:
+        """Reads the files again. Raises `ConfigError`, and then the last good set goes on serving."""
+        async with self._one_at_a_time:
+            try:
+                config = await asyncio.to_thread(load, self._config.source.file.path)
+                needs_restart = self._keep_fixed_sections(config)
+                self._activate(await self._prepare(config))
+            except ConfigError as error:
+                self.faults = error.faults
+                log.error("The changed config is not served, and the last good one goes on:\n%s", error)
+                raise
+            self.faults, self.needs_restart = [], needs_restart
+            for warning in sorted(set(config.report.warnings)):
+                log.warning("%s", warning)
+            if needs_restart:
+                log.warning("Changes to %s take effect only after a restart.", ", ".join(needs_restart))
+
+    def _keep_fixed_sections(self, config: Config) -> list[str]:
+        serving = self._config
+        fixed = {
+            key: getattr(serving.settings, key) for key in Settings.__struct_fields__ if key not in _RELOADED
+        }
+        changed = [key for key, value in fixed.items() if getattr(config.settings, key) != value]
+        config.settings, config.callers = msgspec.structs.replace(config.settings, **fixed), serving.callers
+        config.issuers, config.outbound = serving.issuers, serving.outbound
+        return changed
+
+    async def watch(self) -> None:
+        """Polls, which works on any file system. A change must stand for one poll: it may be half done."""
+        served = seen = None
+        while True:
+            started = time.monotonic()
+            signature, number = await asyncio.to_thread(self._look)
+            pause = max(_POLL_S, 20 * (time.monotonic() - started))
+            try:
+                if signature == seen and signature != served:
+                    served = signature
+                    if await asyncio.to_thread(self._files_differ) or self.faults:
+                        with suppress(ConfigError):
+                            await self.reload()
+                if number != self._config.revision.number and not self._one_at_a_time.locked():
+                    async with self._one_at_a_time:  # another process has published
+                        self._activate(await self._prepare(await self._laid_over(None)))
+            except Exception as error:
+                log.error(
+                    "A change could not be applied: %s", error, exc_info=not isinstance(error, ConfigError)
+                )
+                pause = 5
+            seen = signature
+            await asyncio.sleep(pause)
+
+    def _paths(self) -> list[Path]:
+        return [*filter(Path.is_file, [self._config.source.file.path]), *manifests(self._config)]
+
+    def _look(self) -> tuple[object, int]:
+        try:
+            stats = [(path, path.stat()) for path in self._paths()]
+        except OSError:  # an editor is replacing a file
+            return time.monotonic(), self._config.revision.number
+        return [(path, s.st_mtime_ns, s.st_size, s.st_ino) for path, s in stats], self._published.latest()
+
+    def _files_differ(self) -> bool:
+        try:
+            return {path: path.read_bytes() for path in self._paths()} != self._config.files
+        except OSError:
+            return True
+
+    async def _laid_over(self, revision: Revision | None) -> Config:
+        """The last good files under a revision, so that a bad file never stands in the way of a takedown."""
+        config = await asyncio.to_thread(load, files_of=self._config, revision=revision)
+        self._keep_fixed_sections(config)
+        return config
+
+    async def _revise(
+        self, note: str, edit: Callable[[Revision], None], *, undoing: bool = False
+    ) -> Revision:
+        """Serves and stores a new revision. Raises `ConfigError`, having changed nothing."""
+        async with self._one_at_a_time:
+            while True:
+                latest = await asyncio.to_thread(self._published.latest)
+                revision = await asyncio.to_thread(self.revision, latest)
+                edit(revision)
+                revision.undoes_to = revision.undoes_to if undoing else latest
+                revision.number, revision.note, revision.at = latest + 1, note, timestamp(time.time())
+                snapshot, saved = await self._prepare(await self._laid_over(revision)), False
+                try:
+                    saved = await asyncio.to_thread(self._published.save, revision)
+                finally:
+                    if not saved:
+                        await snapshot.discard()
+                if saved:
+                    self._activate(snapshot)
+                    return revision
+
+    def revision(self, number: int) -> Revision:
+        if number == 0:
+            return Revision()
+        return msgspec.convert(jsontext.decode(self._published.path(number).read_bytes(), 250), Revision)
+
+    def history(self, limit: int = 100) -> list[Revision]:
+        return [self.revision(number) for number in self._published.numbers()[: -limit - 1 : -1]]
+
+    async def publish(self, tool: dict[str, Any]) -> Revision:
+        def edit(revision: Revision) -> None:
+            revision.tools = [*(other for other in revision.tools if not replaces(tool, other)), tool]
+            revision.changes.pop(f"{tool['name']}@{tool.get('version')}", None)
+            if not tool.get("canary"):
+                revision.changes.pop(tool["name"], None)
+
+        return await self._revise(f"published {tool['name']}", edit)
+
+    async def change(self, name: str, keys: dict[str, Any]) -> Revision:
+        def edit(revision: Revision) -> None:
+            revision.changes[name] = revision.changes.get(name, {}) | keys
+
+        return await self._revise(f"changed {', '.join(keys)} of {name}", edit)
+
+    async def roll_back(self, to: int | None) -> Revision:
+        """By default, undoes the last change that still stands. Revision 0 is the files alone."""
+
+        def edit(revision: Revision) -> None:
+            earlier = self.revision(revision.undoes_to if to is None else to)
+            revision.undoes_to = earlier.undoes_to
+            revision.tools, revision.changes = earlier.tools, earlier.changes
+
+        return await self._revise("rolled back" if to is None else f"rolled back to {to}", edit, undoing=True)

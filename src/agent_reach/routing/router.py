@@ -1,0 +1,114 @@
+"""Runs an `ActionSpec`.
+
+An action that policies match is treated as a tool of its own, whose adapter is the route. So its
+writes have one row in the ledger whichever target serves them, and a repeat can't reach a second one.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from ..adapters.base import Adapter, Binding, Sender
+from ..config.load import Config
+from ..config.settings import BackendSettings
+from ..config.source import SpecError
+from ..config.tool import ToolSpec
+from ..core.action import ActionSpec
+from ..core.calls import stamped
+from ..core.handler import Effect, Handler
+from ..core.nearest import nearest
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse, failure
+from ..ledger.row import OnRepeat
+from ..pipeline import authorise, ledger, observe
+from ..pipeline.stage import Services
+from ..registry.tool import Tool
+from .expectation import Expectation
+from .policy import Policy
+from .route import Route
+
+_DEADLINE_MS = 120_000  # for waiting on a repeat; each target has its own deadline
+
+
+class _Policies(Adapter):
+    def bind(self, tool: Binding) -> Sender:
+        return Sender("the targets of its policies", _run_route)
+
+
+async def _run_route(request: InvocationRequest) -> InvocationResponse:
+    if request.entry and request.entry.needs_approval:
+        return failure(
+            "denied", "The same action has an unknown outcome. An operator must resolve that first."
+        )
+    route: Route = request.route
+    return await route.run()
+
+
+class Router:
+    def __init__(self, config: Config, services: Services) -> None:
+        self.policies: list[Policy] = []
+        for spec, source in config.policies:
+            with source.catching():
+                self.policies.append(Policy(spec, source))
+        self._services = services
+        self._source = config.source
+        self._adapter = _Policies("policies", BackendSettings(type="policies"), config.source, config)
+        self._path: Callable[[str, Effect, OnRepeat], Handler] = lru_cache(1024)(self._compose)
+        self._as_idempotent: Callable[[Tool], Tool] = lru_cache(1024)(_as_idempotent)
+
+    async def execute(self, action: ActionSpec, request: InvocationRequest) -> InvocationResponse:
+        try:
+            expectation = Expectation(action.expected_result) if action.expected_result else None
+        except SpecError as error:
+            return stamped(failure("invalid_request", f"expected_result: {error}"), action.action_type)
+        if not request.repeat_of and (request.key_generated or not request.idempotency_key):
+            request.correlation_id = action.correlation_id
+        facts = {"action_type": action.action_type, "params": action.params, "caller": request.caller.name}
+        if policies := [policy for policy in self.policies if policy.match.fits(**facts)]:
+            request.route = route = Route(request, policies, expectation, self._services, self._as_idempotent)
+            response = await self._path(action.action_type, *_strictest(route))(request)
+        elif self._services.registry().find(action.action_type):
+            response = await self._services.invoke(request)
+        else:
+            return stamped(self._no_route(action, request), action.action_type)
+        return expectation.judge(response) if expectation else response
+
+    def _compose(self, action_type: str, effect: Effect, on_repeat: OnRepeat) -> Handler:
+        spec = ToolSpec(name=action_type, effect=effect, deadline_ms=_DEADLINE_MS)
+        tool = Tool(spec, self._source, self._adapter, built_in=True)  # rights are its targets' to check
+        tool.on_repeat, tool.effect_assumed = on_repeat, on_repeat == "allow"
+        handler: Handler = _run_route
+        for build in (ledger.sent_stage, ledger.stage, authorise.stage, observe.stage):
+            if stage := build(tool, self._services):
+                handler = stage.wrap(handler)
+        return handler
+
+    def _no_route(self, action: ActionSpec, request: InvocationRequest) -> InvocationResponse:
+        types = [policy.spec.match.get("action_type") for policy in self.policies]
+        known = [name for name in types if isinstance(name, str)]
+        if action.action_type in known:
+            advice = "Policies exist for this type, but none matches these params."
+        else:
+            tools = [tool.name for tool in self._services.registry().visible_to(request.caller)]
+            near = nearest(action.action_type, dict.fromkeys(known + tools))
+            advice = f"Did you mean {' or '.join(near)}?" if near else "Use a tool's name, or add a policy."
+        return failure(
+            "no_route", f"No policy or tool serves {action.action_type!r}, so nothing was done. {advice}"
+        )
+
+
+def _strictest(route: Route) -> tuple[Effect, OnRepeat]:
+    """The action is as careful as the most careful of its targets."""
+    writes = [tool for tool in route.tools if tool.effect != "read"]
+    if not writes:
+        return ("write", "allow") if route.may_be_reviewed and not route.tools else ("read", "free")
+    rules = {tool.on_repeat for tool in writes}
+    effect: Effect = "idempotent" if all(tool.effect == "idempotent" for tool in writes) else "write"
+    return effect, "confirm" if "confirm" in rules else "allow" if "allow" in rules else "free"
+
+
+def _as_idempotent(tool: Tool) -> Tool:
+    variant = Tool(replace(tool.spec, effect="idempotent"), tool.source, tool.adapter)
+    variant.revision = tool.revision
+    return variant

@@ -1,0 +1,53 @@
+"""The routes for actions and sessions."""
+
+from msgspec import Struct
+
+from ..core.action import ActionSpec
+from ..core.calls import stamped
+from ..core.jsontext import encode
+from ..core.response import InvocationResponse
+from ..gateway import Gateway
+from .exchange import Exchange, Reply, answer
+from .rest import json_object
+from .routes import Route
+
+
+class NewSession(Struct):
+    session_id: str
+    ttl_ms: int
+
+
+class ActionRoutes:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self.routes = [
+            Route(
+                "POST",
+                "/v1/execute",
+                "caller",
+                self.execute,
+                "Run an action. Takes a call's options too.",
+                ActionSpec,
+            ),
+            Route("POST", "/v1/sessions", "caller", self.begin, "Get a random session id.", reply=NewSession),
+            Route("DELETE", "/v1/sessions/{id}", "caller", self.end, "Forget a session's steps.", reply=dict),
+        ]
+
+    async def execute(self, exchange: Exchange) -> Reply:
+        limits = self._gateway.limits
+        fields = json_object(await exchange.body(limits.request_bytes), limits.nesting + 1)
+        if isinstance(fields, InvocationResponse):
+            return answer(stamped(fields))
+        if refusal := exchange.add_key_to(fields):
+            return answer(stamped(refusal))
+        return answer(await self._gateway.run_action(fields, exchange.caller, exchange.hops()))
+
+    async def begin(self, exchange: Exchange) -> Reply:
+        sessions = self._gateway.sessions
+        return Reply(200, encode(NewSession(sessions.new_id(), sessions.ttl_ms)))
+
+    async def end(self, exchange: Exchange, id: str) -> Reply:
+        self._gateway.sessions.end(
+            exchange.caller.name, exchange.caller.user or exchange.query().get("user"), id
+        )
+        return Reply(200, b"{}")

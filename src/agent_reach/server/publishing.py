@@ -1,0 +1,149 @@
+"""The operator's routes for changing what is served, and for seeing how it does."""
+
+import asyncio
+from collections.abc import Awaitable
+from time import monotonic
+from typing import Any
+
+from ..config.published import Revision
+from ..config.settings import Count, Section
+from ..config.source import ConfigError
+from ..config.tool import ToolKeys
+from ..core.calls import stamped
+from ..core.jsontext import encode
+from ..core.nearest import did_you_mean
+from ..core.response import InvocationResponse, failure
+from ..gateway import Gateway
+from .exchange import Exchange, Reply, answer
+from .rest import body_as
+from .routes import Route
+
+
+class Rollback(Section, kw_only=True):
+    to: Count | None = None
+
+
+class PublishingRoutes:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._reloader = gateway.reloader
+        tool = "/v1/tools/{name}"
+        self.routes = [
+            Route(
+                "PUT", tool, "operator", self.publish, "Publish a tool, or a version of it.", ToolKeys, dict
+            ),
+            Route("PATCH", tool, "operator", self.change, "Change some of a tool's keys.", ToolKeys, dict),
+            Route("DELETE", tool, "operator", self.take_down, "Take a tool down at once.", reply=dict),
+            Route(
+                "POST", "/v1/rollback", "operator", self.roll_back, "Undo a published change.", Rollback, dict
+            ),
+            Route("POST", "/v1/reload", "operator", self.reload, "Read the files again now.", reply=dict),
+            Route("GET", "/v1/revisions", "operator", self.revisions, "What is served, and why.", reply=dict),
+            Route(
+                "GET",
+                "/v1/routing",
+                "operator",
+                self.routing,
+                "Instances, canaries and fallbacks.",
+                reply=dict,
+            ),
+        ]
+
+    async def publish(self, exchange: Exchange, name: str) -> Reply:
+        keys = await body_as(exchange, dict[str, Any], self._gateway.limits)
+        if isinstance(keys, InvocationResponse):
+            return answer(keys)
+        if keys.setdefault("name", name) != name:
+            return _refusal(
+                "invalid_request", "The tool's `name` differs from the one in the path. Remove it."
+            )
+        return await self._apply(self._reloader.publish(keys))
+
+    async def change(self, exchange: Exchange, name: str) -> Reply:
+        keys = await body_as(exchange, dict[str, Any], self._gateway.limits)
+        return answer(keys) if isinstance(keys, InvocationResponse) else await self._change(name, keys)
+
+    async def take_down(self, exchange: Exchange, name: str) -> Reply:
+        return await self._change(name, {"enabled": False})
+
+    async def _change(self, name: str, keys: dict[str, Any]) -> Reply:
+        registry = self._gateway.registry
+        known = {
+            n for tool in registry.every_version for n in (tool.name, tool.versioned_name)
+        } | registry.disabled
+        tool = registry.find(name)
+        if name not in known and (tool is None or tool.built_in):
+            return _refusal(
+                "tool_not_found", f"There is no tool {name[:255]!r}.{did_you_mean(name, sorted(known))}"
+            )
+        return await self._apply(
+            self._reloader.change(name if name in known or not tool else tool.name, keys)
+        )
+
+    async def roll_back(self, exchange: Exchange) -> Reply:
+        rollback = await body_as(exchange, Rollback, self._gateway.limits)
+        if isinstance(rollback, InvocationResponse):
+            return answer(rollback)
+        try:
+            return await self._apply(self._reloader.roll_back(rollback.to))
+        except FileNotFoundError:
+            return _refusal("not_found", "There is no such revision. GET /v1/revisions lists them.")
+
+    async def reload(self, exchange: Exchange) -> Reply:
+        return await self._apply(self._reloader.reload())
+
+    async def _apply(self, change: Awaitable[Revision | None]) -> Reply:
+        try:
+            await asyncio.shield(change)  # an operator who hangs up must not leave it stored but not served
+        except ConfigError as error:
+            return _refusal("invalid_config", f"Nothing was changed.\n{error}", faults=error.faults)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            return _refusal(
+                "store_unavailable", f"Nothing was changed: {error}. Make the state folder writable."
+            )
+        return Reply(200, encode(self._status()))
+
+    def _status(self) -> dict[str, Any]:
+        config, reloader = self._gateway.config, self._reloader
+        return {
+            "revision": config.revision.number,
+            "file_faults": reloader.faults,
+            "needs_restart": reloader.needs_restart,
+            "warnings": sorted(set(config.report.warnings)),
+        }
+
+    async def revisions(self, exchange: Exchange) -> Reply:
+        return Reply(
+            200, encode(self._status() | {"revisions": await asyncio.to_thread(self._reloader.history)})
+        )
+
+    async def routing(self, exchange: Exchange) -> Reply:
+        gateway, now = self._gateway, monotonic()
+
+        def figures(version: Any) -> dict[str, Any]:
+            measured = gateway.tracks[version.revision].figures(now)
+            return {"version": version.spec.version, **(measured._asdict() if measured else {"calls": 0})}
+
+        report = {
+            "instances": {
+                name: [{"id": i.id, "weight": i.weight, "state": i.state(now)} for i in backend.instances]
+                for name, backend in gateway.backends.items()
+                if backend.instances is not None
+            },
+            "canaries": [
+                {"tool": tool.name, "stable": figures(tool), "canary": figures(canary)}
+                for tool in gateway.registry.tools
+                for canary in tool.canaries
+            ],
+            "steps": [
+                {"call": call, "target": target, "outcome": outcome, "count": count}
+                for (call, target, outcome), count in sorted(gateway.counts.items())
+            ],
+        }
+        return Reply(200, encode(report))
+
+
+def _refusal(code: str, message: str, **details: Any) -> Reply:
+    return answer(stamped(failure(code, message, details=details)))

@@ -1,0 +1,172 @@
+"""Changing what a running gateway serves."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from agent_reach import AsyncClient, ConfigError
+from agent_reach.adapters.fleet import Registration
+from agent_reach.calls import Decision
+
+from support.backend import Gate, eventually, reply, stall, wait_until
+from support.gateways import config_for, embedded, serve, tool, write_config
+
+OPERATOR = {"AGENT_REACH_OPERATOR_KEY": "operator-key"}
+
+
+def operate(server, method, path, body=None):
+    return server.request(method, path, body, "operator-key")
+
+
+def path_of(server, name="t", **options):
+    answer = server.invoke(name, **options)
+    return answer["data"]["path"] if answer["ok"] else answer["error"]["code"]
+
+
+def test_files_are_watched_and_a_bad_one_keeps_the_last_good_set(tmp_path, backend):
+    with serve(write_config(tmp_path, config_for(backend.url)), env=OPERATOR) as server:
+        manifest = write_config(tmp_path, tool(), "tools/t.yaml")
+        wait_until(lambda: path_of(server) == "/t")
+        write_config(tmp_path, tool(path="/new", timeout=1), "tools/t.yaml")
+        [fault] = wait_until(lambda: operate(server, "GET", "/v1/revisions")[1]["file_faults"])
+        assert "timeout_ms" in fault["message"] and "timeout_ms" in server.stderr()
+        assert (path_of(server), server.request("GET", "/healthz")[1]["status"]) == ("/t", "degraded")
+        assert operate(server, "DELETE", "/v1/tools/t")[0] == 200  # a bad file never blocks a takedown
+        assert path_of(server) == "tool_not_found"
+        operate(server, "POST", "/v1/rollback")
+        write_config(tmp_path, tool(path="/new"), "tools/t.yaml")
+        wait_until(lambda: path_of(server) == "/new")
+        manifest.unlink()
+        wait_until(lambda: path_of(server) == "tool_not_found")
+
+
+def test_publish_change_take_down_and_roll_back_for_every_process_and_after_a_restart(tmp_path, backend):
+    config = write_config(tmp_path, config_for(backend.url, tool()))
+    backend.script("/v2", reply({"path": "/v2"}), *[stall] * 3)
+    with serve(config, env=OPERATOR) as server, serve(config, env=OPERATOR) as other:
+        assert server.request("PUT", "/v1/tools/t", tool(path="/v2"))[0] == 401
+        assert operate(server, "PUT", "/v1/tools/t", tool(path="/v2"))[1]["revision"] == 1
+        assert path_of(server) == "/v2"
+        operate(server, "PATCH", "/v1/tools/t", {"timeout_ms": 50, "deadline_ms": 60_000})
+        assert path_of(server) == "timeout"
+        for method, body in [
+            ("PATCH", {"timeout": 1}),
+            ("PATCH", {"fallback": ["t"]}),
+            ("PUT", {"backend": "x"}),
+        ]:
+            assert operate(server, method, "/v1/tools/t", body)[1]["error"]["code"] == "invalid_config"
+        assert (
+            operate(server, "DELETE", "/v1/tools/tt")[0]
+            == operate(server, "POST", "/v1/rollback", {"to": 9})[0]
+            == 404
+        )
+        assert operate(other, "DELETE", "/v1/tools/t")[1]["revision"] == 3
+        wait_until(lambda: path_of(server) == "tool_not_found")
+    with serve(config, env=OPERATOR) as server:
+        assert path_of(server) == "tool_not_found"
+        operate(server, "POST", "/v1/rollback", {"to": 1})
+        assert path_of(server) == "/v2"
+        operate(server, "POST", "/v1/rollback")
+        assert path_of(server) == "/t"
+        assert [r["number"] for r in operate(server, "GET", "/v1/revisions")[1]["revisions"]] == [
+            5,
+            4,
+            3,
+            2,
+            1,
+        ]
+
+
+async def test_100_reloads_under_load_drop_no_call(tmp_path, backend):
+    def version(n):  # every tenth replaces the backend too
+        tools = tool(path=f"/{n}"), tool("w", "POST", "/w", effect="write", timeout_ms=30_000 + n)
+        return write_config(tmp_path, config_for(backend.url, *tools, api={"max_queue": 1000 + n // 10}))
+
+    outcomes, done = Counter(), asyncio.Event()
+
+    async def keep_calling(client, name):
+        while not done.is_set():
+            answer = await client.call(
+                name, {"n": str(object()) + str(outcomes.total())} if name == "w" else {}
+            )
+            outcomes[name, answer.status, answer.retries] += 1
+
+    with serve(version(0), env=OPERATOR) as server:
+        client = AsyncClient(server.url)
+        load = asyncio.gather(*(keep_calling(client, name) for name in "tttw"))
+        for n in range(1, 101):
+            version(n)
+            assert (await asyncio.to_thread(operate, server, "POST", "/v1/reload"))[0] == 200
+            assert (await client.call("t")).data["path"] == f"/{n}"
+        done.set()
+        await load
+    assert outcomes.keys() == {("t", "succeeded", 0), ("w", "succeeded", 0)}
+    assert outcomes["w", "succeeded", 0] == len(backend.at("/w"))
+
+
+async def test_what_belongs_to_a_backend_or_a_limit_survives_a_reload(tmp_path, backend):
+    backend.script("/held", gate := Gate())
+    limited = tool("limited", rate_limit={"per_second": 0.001, "burst": 1})
+    async with embedded(tmp_path, None, limited, tool("held", path="/held")) as gateway:
+        gateway.backends["api"].fleet.renew("one", Registration(url=backend.url))
+        assert (await gateway.call("limited")).ok
+        in_flight = asyncio.create_task(gateway.call("held"))
+        await eventually(lambda: backend.at("/held"))
+        write_config(tmp_path, config_for(None, limited, tool(), api={"max_queue": 5}, limits={"nesting": 9}))
+        await gateway.reload()
+        gate.open()
+        assert (await in_flight).ok and (await gateway.call("t")).ok
+        assert (await gateway.call("limited")).error.code == "rate_limited"
+        assert gateway.reloader.needs_restart == ["limits"]
+        write_config(tmp_path, "tools: [")
+        with pytest.raises(ConfigError):
+            await gateway.reload()
+        assert (await gateway.call("t")).ok
+
+
+def versioned(version, **keys):
+    return tool(path=f"/{version}", version=version, **keys)
+
+
+async def test_the_highest_version_is_the_default_and_any_can_be_named(tmp_path, backend):
+    async with embedded(tmp_path, backend.url, *map(versioned, ["1.9", "1.10", "1.10-beta"])) as gateway:
+        assert [(await gateway.call(name)).data["path"] for name in ("t", "t@1.9")] == ["/1.10", "/1.9"]
+        assert [t["version"] for t in await gateway.tools() if t["name"] == "t"] == ["1.10"]
+
+
+def test_a_canary_takes_its_callers_users_and_share_and_is_compared(tmp_path, backend):
+    canary = versioned("2", canary={"callers": ["beta"], "users": ["ann"], "percent": 20})
+    callers = {name: {"key": f"env:{name}"} for name in ("beta", "main")}
+    config = write_config(tmp_path, config_for(backend.url, versioned("1"), canary, callers=callers))
+    backend.script("/2", *[reply(status=404)] * 2)
+    with serve(config, env=OPERATOR | {"beta": "beta", "main": "main"}) as server:
+        assert [path_of(server, key="beta"), path_of(server, key="main", user="ann")] == ["backend_error"] * 2
+        draws = [path_of(server, key="main", user=f"u{n}") for n in range(200)]
+        assert 25 < draws.count("/2") < 55
+        assert [path_of(server, key="main", user=f"u{n}") for n in range(20)] == draws[:20]
+        assert [
+            server.request("GET", "/v1/tools", key=key)[1]["tools"][-1]["version"] for key in callers
+        ] == ["2", "1"]
+        [compared] = operate(server, "GET", "/v1/routing")[1]["canaries"]
+        assert compared["stable"]["success_rate"] == 1 > compared["canary"]["success_rate"] > 0.9
+        assert (
+            compared["stable"]["calls"] + compared["canary"]["calls"] == 222
+            and compared["canary"]["p99_ms"] > 0
+        )
+        operate(server, "DELETE", "/v1/tools/t@2")
+        assert path_of(server, key="beta") == "/1"
+        operate(server, "PUT", "/v1/tools/t", versioned("2"))
+        assert path_of(server, key="main") == "/2"
+
+
+async def test_a_key_and_an_approval_hold_across_versions(tmp_path, backend):
+    write = {"method": "POST", "effect": "write", "approval": "has(input.large)"}
+    tools = versioned("1", **write), versioned("2", canary={"percent": 50}, **write)
+    async with embedded(tmp_path, backend.url, *tools) as gateway:
+        assert all([(await gateway.call("t", idempotency_key="k")).ok for _ in range(20)])
+        assert len(backend.seen) == 1
+        for n in range(12):
+            assert (
+                await gateway.calls.approve((await gateway.call("t", {"large": n})).call_id, Decision())
+            ).ok
