@@ -33,6 +33,10 @@ SAVED_AS = {
     "unquoted": ("reach-config.yaml", CLEAN.replace('"', "").encode()),
     "json in yaml": ("reach-config.yaml", json.dumps(yaml.safe_load(CLEAN), indent="\t").encode()),
     "json with bom": ("reach-config.json", json.dumps(yaml.safe_load(CLEAN)).encode("utf-8-sig")),
+    "json with comments": (
+        "reach-config.json",
+        b"// 1\n" + json.dumps(yaml.safe_load(CLEAN), indent=1).replace(",\n", ", /* 2 */ // 3\n").encode(),
+    ),
     "anchors": ("reach-config.yaml", CLEAN.replace("effect: read", "<<: &base {effect: read}").encode()),
 }
 

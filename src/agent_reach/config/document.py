@@ -28,6 +28,8 @@ _WORDS = {"": None, "~": None} | {
 # A leading zero makes text: `007` is an id far more often than it is seven.
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,999})|0x[0-9a-fA-F]+|0o[0-7]+").fullmatch
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]{1,4})?").fullmatch
+_STARTS_LIKE_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?://|/\*|[\[{][\[{\s]*["/])').match
+_STRING_OR_COMMENT = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|(?<![:\w/*])(?://.*|/\*(?s:.*?)(?:\*/|\Z))')
 
 
 class Place(NamedTuple):
@@ -49,17 +51,27 @@ def parse(content: bytes, repeats: list[str] | None = None) -> list[Any]:
         pairs = partial(_unique, repeats)
         return [json.loads(content, parse_float=exact_number, parse_constant=str, object_pairs_hook=pairs)]
     except (ValueError, ArithmeticError, RecursionError):
+        if (plain := _without_json_comments(content)) != content:
+            return parse(plain, repeats)
         return _Reader(content, None, repeats).documents()
 
 
 def places(content: bytes) -> dict[Path, Place]:
     """Where each value stands, by its path. The first step of a path is the document's number."""
     found: dict[Path, Place] = {}
+    content = _without_json_comments(content)
     try:
         _Reader(content.replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0"), found).documents()
     except DocumentError:
         return found
     return found
+
+
+def _without_json_comments(content: bytes) -> bytes:
+    """Editors allow `//` and `/* */` in JSON settings. The lines keep their numbers."""
+    if not _STARTS_LIKE_JSON(content):
+        return content
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or b"\n" * found[0].count(b"\n"), content)
 
 
 def _unique(repeats: list[str] | None, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -92,6 +104,9 @@ class _Reader:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             since = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+            nearby = self._content.splitlines()[max(line - 2, 0) : line]
+            if any("\N{NO-BREAK SPACE}".encode() in text for text in nearby):
+                since += ". There is a no-break space here or just above, which must be a plain one"
             raise DocumentError(
                 f"Not valid YAML or JSON: {error.problem}{since}. Indent with spaces, close every quote and "
                 "bracket, start comments with #, and quote text that contains ': ' or starts with a symbol.",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,7 +51,9 @@ def _edits(content: bytes, suffix: str, backends: dict[str, Any], after: Any) ->
     encoding = json.detect_encoding(content)
     text = content.decode(encoding)
     if text.lstrip().startswith("{") or (not text.strip() and suffix == ".json"):
-        if not any(line.lstrip().startswith("#") for line in text.splitlines()):
+        if not re.search(
+            r"(?:^|\s)(?:#|//|/\*)", re.sub(r'"(?:[^"\\]|\\.)*"', "", text)
+        ):  # no comment to lose
             yield msgspec.json.format(encode(after)) + b"\n"
         return
     newline = "\r\n" if "\r\n" in text else "\n"

@@ -148,7 +148,7 @@ class Source:
             faulty = {problem.path[0] for problem in problems if problem.path}
             value = {key: item for key, item in value.items() if key not in faulty}
         try:
-            return msgspec.convert(value, shape)
+            return msgspec.convert(value, shape, strict=False)  # the schema was strict, and takes 5000.0
         except msgspec.ValidationError as error:
             if value is self.value:
                 self.fault(f"{error}. Correct the value.")
@@ -165,6 +165,10 @@ class Source:
         if problem.constraint == "required":
             return f"{name} is missing. Add it."
         quote = " Put it in quotes." if problem.wanted == "a string" and problem.got[0] not in "[{n" else ""
+        if problem.wanted.startswith(("an integer", "a number")) and problem.got.strip('"').isdecimal():
+            quote = " Remove the quotes, and any leading zero."
+        elif problem.got == "null":
+            quote = " Give it a value, or remove the key."
         return f"{name} must be {problem.wanted}, but is {problem.got}.{quote}"
 
 

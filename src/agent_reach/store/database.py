@@ -33,6 +33,11 @@ _PRAGMAS = (
     "journal_size_limit = 67108864",
 )
 
+# sqlite3 raises and discards two errors for each value of these types that has no adapter, which
+# was a fifth of a commit's cost. These adapters bind what it would have bound anyway.
+for _kind, _same in ((bytes, bytearray), (bool, int), (type(None), lambda _: None)):
+    sqlite3.adapters.setdefault((_kind, sqlite3.PrepareProtocol), _same)
+
 
 class StoreUnavailable(Exception):
     """The store is locked, full or unreadable. A write that raises this may still have been committed."""
