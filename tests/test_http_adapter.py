@@ -163,7 +163,7 @@ async def test_a_redirect_never_leaves_the_backend_and_cookies_are_not_kept(tmp_
         )
         async with embedded(tmp_path, backend.url, tool()) as gateway:
             assert (await gateway.call("t")).data["path"] == "/moved"
-            assert (await gateway.call("t")).error.code == "backend_error"
+            assert (await gateway.call("t")).error.code == "egress_denied"
     assert not other.seen
     assert not any("cookie" in seen.headers for seen in backend.seen)
 

@@ -154,7 +154,7 @@ class Calls:
             row, decision.says("approved"), tool.deadline_ms / 1000 + LEASE_GRACE_S
         ):
             request = InvocationRequest(
-                tool=tool.name, arguments=row.given_arguments(), user=row.user, caller=caller
+                tool=tool.name, arguments=row.given_arguments(), user=row.user, caller=caller, headers=None
             )
             request.approved, request.entry = True, Entry(claim) if tool.ledgered else None
             answer = await self._services.invoke_tool(tool, request)

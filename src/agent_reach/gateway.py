@@ -197,13 +197,17 @@ class Gateway:
         return await self.run_action(fields | options if isinstance(fields, dict) else {}, self.caller)
 
     async def run_action(
-        self, fields: dict[str, Any], caller: Caller, hops: tuple[str, ...] = ()
+        self,
+        fields: dict[str, Any],
+        caller: Caller,
+        hops: tuple[str, ...] = (),
+        headers: dict[bytes, bytes] | None = None,
     ) -> InvocationResponse:
         parsed = action_request(fields)
         if isinstance(parsed, InvocationResponse):
             return stamped(parsed)
         action, request = parsed
-        request.caller, request.hops = caller, hops
+        request.caller, request.hops, request.headers = caller, hops, headers or {}
         return await self._snapshot.router.execute(action, request)
 
     async def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
@@ -228,12 +232,18 @@ class Gateway:
         turn = Turn(reply, format)
         return turn.results(await self.run_turn(turn, self.caller, dict(options)))
 
-    async def run_turn(self, turn: Turn, caller: Caller, options: dict[str, Any]) -> list[InvocationResponse]:
+    async def run_turn(
+        self, turn: Turn, caller: Caller, options: dict[str, Any], headers: dict[bytes, bytes] | None = None
+    ) -> list[InvocationResponse]:
+        def invoke(request: InvocationRequest) -> Awaitable[InvocationResponse]:
+            request.headers = headers or {}
+            return self.invoke(request)
+
         def only_reads(name: str) -> bool:
             tool = self.registry.find(name)
             return tool is None or tool.effect == "read"
 
-        return await Runner(self.invoke, only_reads, self.limits, caller, options).run(turn.calls)
+        return await Runner(invoke, only_reads, self.limits, caller, options).run(turn.calls)
 
     def invoke(self, request: InvocationRequest) -> Awaitable[InvocationResponse]:
         """The entrance to the call path, for an interface that has set `request.caller`."""

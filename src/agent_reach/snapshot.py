@@ -147,3 +147,5 @@ async def close_backend(backend: Adapter) -> None:
     if backend.fleet:
         await backend.fleet.close()
     await backend.close()
+    if backend.oauth:
+        await backend.oauth.close()

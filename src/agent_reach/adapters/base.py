@@ -8,8 +8,15 @@ from ..config.load import Config, DeclaredTool
 from ..config.settings import BackendSettings
 from ..config.source import Source
 from ..config.tool import ToolSpec
+from ..core.caller import LOCAL
 from ..core.handler import Effect, Handler
+from ..credentials.http import Credential, Owner
+from ..credentials.oauth.credential import OAuth, Server
 from ..credentials.outbound import Outbound
+from ..credentials.scrubber import Scrubber
+from ..credentials.settings import CredentialSettings
+from ..net.guard import Guard
+from ..net.message import HttpRequest
 from ..resilience.budget import RetryBudget
 from ..resilience.instances import Instance
 from .fleet import Fleet
@@ -46,6 +53,8 @@ class Adapter(ABC):
         self.limits = config.settings.limits
         self.outbound = Outbound.of(config)
         self.secrets = self.outbound.secrets()
+        self.oauth: OAuth | None = None
+        self.home: Owner = LOCAL.name, None  # whose account the gateway uses for its own requests
         self.retry_budget = RetryBudget()
         self.instances: list[Instance] | None = None  # None where there is nothing to break or queue for
         self.fleet: Fleet | None = None  # where instances can come and go
@@ -57,6 +66,25 @@ class Adapter(ABC):
 
     def is_live(self, now: float) -> bool:
         return not self.trouble and (self.instances is None or any(i.is_live(now) for i in self.instances))
+
+    def credential(
+        self, settings: CredentialSettings, guard: Guard, server: Server | None = None
+    ) -> Credential:
+        """The backend's own `credential`. Raises `SpecError`."""
+        if settings.type != "oauth2":
+            return Credential(settings, self.secrets)
+        self.oauth = OAuth(self.name, settings, self.secrets, guard, self.outbound, server)
+        return self.oauth
+
+    def scrubber(self, owner: Owner) -> Scrubber:
+        """For what the backend says to this owner."""
+        return self.oauth.account(owner).scrubber if self.oauth else self.secrets
+
+    def rejected(self, request: HttpRequest, owner: Owner) -> None:
+        """The backend answered 401, so the next attempt fetches its credentials again."""
+        self.secrets.refresh()
+        if self.oauth:
+            self.oauth.rejected(request, owner)
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         return "write"

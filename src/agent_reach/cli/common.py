@@ -35,11 +35,12 @@ class Commands(click.Group):
         except Exception as error:
             from ..access.callers import UnknownCaller
             from ..config.source import ConfigError
+            from ..core.renewing import Unavailable
             from ..core.response import CallFailed
             from ..store.database import StoreUnavailable
 
             expected = isinstance(
-                error, ConfigError | UnknownCaller | CallFailed | StoreUnavailable | OSError
+                error, ConfigError | UnknownCaller | CallFailed | StoreUnavailable | Unavailable | OSError
             )
             if not expected or isinstance(error, BrokenPipeError):
                 raise

@@ -3,11 +3,12 @@
 import json
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from . import common
+from . import accounts, common
 
 if TYPE_CHECKING:
     from ..credentials.outbound import Outbound
@@ -41,7 +42,7 @@ def set_secret(path: str, config: str | None) -> None:
     value = click.prompt("Value", hide_input=True, err=True).strip() if sys.stdin.isatty() else _piped()
     if not value:
         raise click.ClickException("The value is empty, so nothing was stored.")
-    with_vault(config, lambda outbound: outbound.vault.write(path, value))
+    _with_vault(config, lambda outbound: outbound.vault.write(path, value), "secret.set", path)
     click.echo(f"Stored. Refer to it as vault:{path}")
 
 
@@ -64,7 +65,7 @@ def list_secrets(config: str | None, as_json: bool) -> None:
     """List the paths of the secrets. No command shows a value."""
     from ..ledger.answers import timestamp
 
-    listed = with_vault(config, lambda outbound: outbound.vault.listing())
+    listed = _with_vault(config, lambda outbound: outbound.vault.listing())
     rows = [(path, timestamp(updated) if updated else None) for path, updated in listed]
     if as_json:
         common.print_json({"secrets": [{"path": path, "updated_at": at} for path, at in rows]})
@@ -77,8 +78,12 @@ def list_secrets(config: str | None, as_json: bool) -> None:
 @common.config_option
 def remove(path: str, config: str | None) -> None:
     """Remove a secret."""
-    if not with_vault(config, lambda outbound: outbound.vault.remove(path)):
-        raise click.ClickException(f"The vault has no secret {path}. See `agent-reach secret list`.")
+
+    async def removing(outbound: "Outbound") -> None:
+        if not await outbound.vault.remove(path):
+            raise click.ClickException(f"The vault has no secret {path}. See `agent-reach secret list`.")
+
+    _with_vault(config, removing, "secret.remove", path)
     click.echo(f"Removed {path}")
 
 
@@ -86,26 +91,28 @@ def remove(path: str, config: str | None) -> None:
 @common.config_option
 def rotate(config: str | None) -> None:
     """Encrypt the vault in the state folder under new keys."""
-    count = with_vault(config, lambda outbound: outbound.sealed.rotate())
+    count = _with_vault(config, lambda outbound: outbound.sealed.rotate(), "secret.rotate", "")
     click.echo(f"Encrypted {count} {'entry' if count == 1 else 'entries'} under a new key.")
 
 
-def with_vault(config_path: str | None, use: "Callable[[Outbound], Awaitable[T]]") -> T:
+secret.add_command(accounts.connect)
+secret.add_command(accounts.disconnect)
+
+
+def _with_vault(config_path: str | None, use: "Callable[[Outbound], Awaitable[T]]", *audit: str) -> T:
+    """`audit` is the action and its target, for a change."""
+    from ..audit.log import audited
     from ..config.load import load
     from ..credentials.outbound import Outbound
-    from ..vault.base import SecretUnavailable
 
-    config = load(config_path)
-    outbound = Outbound.of(config)
-    config.report.raise_faults()
+    outbound = Outbound.of(config := load(config_path))
+    config.report.raise_faults()  # a faulty section might lead to the wrong vault
 
     async def main() -> T:
         try:
-            return await use(outbound)
+            async with audited(config.state_dir, *audit) if audit else nullcontext():
+                return await use(outbound)
         finally:
             await outbound.close()
 
-    try:
-        return common.run(main())
-    except SecretUnavailable as error:
-        raise click.ClickException(str(error)) from None
+    return common.run(main())

@@ -51,6 +51,9 @@ class InvocationRequest(CallOptions):
     asked: tuple[tuple[str, Any], ...] = ()  # the name and arguments of each call that it stands in for
     route: Any = None  # of an action that policies serve
 
+    # Of the caller's HTTP request. None where the gateway acts for it later, when they are gone.
+    headers: dict[bytes, bytes] | None = {}
+
     call_id: str = ""
     started: float = 0.0
     entry: Any = None  # its place in the ledger
@@ -59,7 +62,13 @@ class InvocationRequest(CallOptions):
     deadline: float = 0.0  # on the monotonic clock
     attempt: int = 0
     attempt_timeout_s: float = 0.0
+    listen_s: float = 0.0  # the part of that time after the caller has been answered
     instance: Any = None  # the backend instance chosen for this attempt
+
+    @property
+    def credential_wait_s(self) -> float:
+        """Less than the timeout, so that a credential that comes late is known to have sent nothing."""
+        return (self.attempt_timeout_s - self.listen_s) * 0.8
 
 
 HOPS_HEADER = "agent-reach-hops"

@@ -1,26 +1,21 @@
 """How a secret is presented to an HTTP backend."""
 
 import base64
-from typing import Literal
+from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
-from ..config.settings import Section, Text
 from ..config.source import SpecError, under
 from ..net.message import HttpRequest, is_header_name
 from .secrets import Secrets, SecretUnavailable
+from .settings import CredentialSettings
 
-
-class CredentialSettings(Section, kw_only=True):
-    type: Literal["bearer", "basic", "api_key"]
-    secret: Text
-    username: str | None = None
-    header: Text | None = None
-    query: Text | None = None
-    cookie: Text | None = None
+Owner = tuple[str, str | None]  # a caller, and its end user
+Signer = Callable[[HttpRequest, Owner, float | None], Awaitable[None]]
 
 
 class Credential:
     def __init__(self, settings: CredentialSettings, secrets: Secrets) -> None:
+        settings.check()
         places = [place for place in ("header", "query", "cookie") if getattr(settings, place)]
         if len(places) > 1:
             raise SpecError(f"A credential goes in a {' or a '.join(places)}. Remove one.", places[-1])
@@ -37,21 +32,23 @@ class Credential:
         if self.header and not is_header_name(self.header):
             raise SpecError(f"{settings.header!r} is not a header name. Correct it.", "header")
         with under("secret"):
-            self._secret = secrets.reference(settings.secret)
+            self._secret = secrets.reference(settings.secret) if settings.secret else None
         self._settings = settings
         self._secrets = secrets
         self._presented = ("", "")  # the secret, and its form on the wire
 
-    def sign(self, request: HttpRequest) -> None:
-        secret = self._secret.value()
-        if secret is not self._presented[0]:
+    async def sign(self, request: HttpRequest, owner: Owner, wait_s: float | None) -> None:
+        """Raises `SecretUnavailable`. A redirected request is signed again, so signing twice does no harm."""
+        assert self._secret is not None
+        secret = await self._secret.fetch(wait_s)
+        if secret != self._presented[0]:
             self._presented = (secret, self._present(secret))
         if self.header:
             request.headers[self.header] = self._presented[1]
         elif self.place == "query":
-            request.query.append(self._presented[1])
+            if self._presented[1] not in request.query:
+                request.query.append(self._presented[1])
         else:
-            # A redirected request is signed again.
             cookies = request.headers.get("cookie", "").split("; ")
             others = [cookie for cookie in cookies if cookie and not cookie.startswith(f"{self.name}=")]
             request.headers["cookie"] = "; ".join([*others, f"{self.name}={self._presented[1]}"])
@@ -63,7 +60,7 @@ class Credential:
         if settings.type == "basic":
             pair = secret if settings.username is None else f"{settings.username}:{secret}"
             token = base64.b64encode(pair.encode()).decode()
-            self._secrets.remember(token)
+            self._secrets.remember(token, (settings.secret, settings.username))
             return f"Basic {token}"
         if not secret.isprintable():
             raise SecretUnavailable(f"The secret {settings.secret} has a line break or a control character.")

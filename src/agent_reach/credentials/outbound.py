@@ -37,6 +37,8 @@ class Outbound:
     def __init__(self, config: Config) -> None:
         egress, vault, source = config.settings.egress, config.settings.vault, config.source
         self._folder = config.folder
+        self._server = config.settings.server
+        self.served_at = self._server.public_url  # else where a listener says it is
         self._keys = Secrets(config.folder, None)  # those that open the vault
         self.network = Network(Resolver(DnsSettings()), None)
         self._tls = Tls()
@@ -65,6 +67,11 @@ class Outbound:
         if vault.hashicorp:
             with source.at("vault", "hashicorp").catching():
                 self.vault = self._hashicorp(vault.hashicorp)
+
+    @property
+    def public_url(self) -> str:
+        """Where a person's browser finds the gateway."""
+        return (self.served_at or f"http://127.0.0.1:{self._server.port}").rstrip("/")
 
     def secrets(self) -> Secrets:
         return Secrets(self._folder, lambda: self.vault)

@@ -59,7 +59,6 @@ class Secret:
     def forget(self) -> None:
         """Makes the next `fetch` read the secret again, in case it was rotated."""
         self._kept.expire()
-        self._kept.value = None
 
     async def _read(self) -> Lease[str]:
         if self._kind != "vault":

@@ -43,6 +43,13 @@ def origin_of(url: str) -> Origin:
     return Origin(parts.scheme, canonical_host(parts.hostname or ""), port)
 
 
+def same_origin(url: str, other: str) -> bool:
+    try:
+        return origin_of(url) == origin_of(other)
+    except ValueError:
+        return False
+
+
 def is_beside(url: str, source: str) -> bool:
     """Whether a URL that `source` named stays on that host, so that whoever chose one vouches for both."""
     hosts = {origin_of(url).host, origin_of(source).host}

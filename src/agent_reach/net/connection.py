@@ -1,6 +1,8 @@
 """One connection, carrying one exchange at a time."""
 
 import asyncio
+import re
+import ssl
 import zlib
 from collections.abc import AsyncIterator
 from time import monotonic
@@ -12,6 +14,7 @@ from .message import HttpReply, TransportFailure
 
 _MAX_HEAD_BYTES = 256 * 1024
 _STREAM_BUFFER_BYTES = 256 * 1024
+_REFUSES_US = re.compile(r"ALERT_(CERTIFICATE_|BAD_CERTIFICATE|UNKNOWN_CA)").search
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
@@ -88,7 +91,9 @@ class Connection(asyncio.Protocol):
 
     def abort(self, reason: str | BaseException = "the request was abandoned") -> None:
         if self._busy:
-            self._failure = TransportFailure(reason, sent=True)
+            # In TLS 1.3 a server judges the client's certificate after the request has left, but unread.
+            unread = isinstance(reason, ssl.SSLError) and not self.reply.status and _REFUSES_US(str(reason))
+            self._failure = TransportFailure(reason, sent=not unread)
             self._end()
         self.usable = False
         if self._timer:

@@ -37,11 +37,9 @@ class Guard:
     def declare_origin(self, origin: Origin, *, vouched: bool = True) -> None:
         self._own[origin] = vouched or self._own.get(origin, False)
 
-    def sibling(self, *, identified: bool) -> "Guard":
-        """A guard with the same `allow_hosts` for other hosts, such as a backend's token issuer.
-        They are shown the client certificate only if `identified`."""
-        tls = self._tls if identified else self._tls.anonymous
-        return Guard(self._network, self._allowed, tls, self._setting)
+    def sibling(self) -> "Guard":
+        """A guard with the same settings for hosts that don't serve calls, such as a token issuer."""
+        return Guard(self._network, self._allowed, self._tls, self._setting)
 
     def refusal(self, url: str, *, any_port: bool = True) -> str | None:
         """Why the backend may not use this URL, or None if it may. It does no I/O: the addresses behind

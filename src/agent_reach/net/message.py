@@ -32,7 +32,7 @@ class HttpReply(Struct):
 
 
 class TransportFailure(Exception):
-    """No complete reply. `sent` is false only if no byte of the request was written."""
+    """No complete reply. `sent` is false only if no byte of the request can have been read."""
 
     def __init__(self, reason: str | BaseException, *, sent: bool) -> None:
         self.sent = sent

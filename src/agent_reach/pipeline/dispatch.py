@@ -13,6 +13,7 @@ from ..core.handler import Handler
 from ..core.jsontext import bounded
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
+from ..credentials.refusals import refuse
 from ..credentials.secrets import Secret, SecretUnavailable
 from ..ledger.keeper import Keeper
 from ..mapping.condition import Condition, Undecidable
@@ -34,16 +35,18 @@ def stage(tool: Tool, services: Services) -> Stage:
             secrets[name] = backend.secrets.reference(reference)
 
     def wrap(send: Handler) -> Handler:
-        if secrets:
-            send = _with_secrets(send, secrets)
         if not backend.keeps_time:
             send = _with_timeout(send, backend.name)
+        if secrets:
+            send = _with_secrets(send, secrets)
 
         async def attempt(request: InvocationRequest) -> InvocationResponse:
             try:
                 verdict = await send(request)
             except SecretUnavailable as error:
-                return verdicts.refused("backend_unavailable", f"{error} An operator must provide it.")
+                return await refuse(
+                    error, backend.outbound, backend.oauth, (request.caller.name, request.user)
+                )
             if verdict.ok:
                 return _judge(verdict, indicator) if indicator else verdict
             return _unreadable(verdict, tool) if verdict.side_effect == "applied" else verdict
@@ -78,7 +81,9 @@ def _listening_on(attempt: Handler, backend: str, listen_s: float, keeper: Keepe
 
         async def patiently() -> InvocationResponse:
             try:
-                return await attempt(replace(request, attempt_timeout_s=timeout_s + listen_s))
+                return await attempt(
+                    replace(request, attempt_timeout_s=timeout_s + listen_s, listen_s=listen_s)
+                )
             finally:
                 wake()
 
@@ -111,8 +116,10 @@ def _listening_on(attempt: Handler, backend: str, listen_s: float, keeper: Keepe
 
 def _with_secrets(send: Handler, secrets: dict[str, Secret]) -> Handler:
     async def inject(request: InvocationRequest) -> InvocationResponse:
-        values = {name: secret.value() for name, secret in secrets.items()}
-        return await send(replace(request, arguments=request.arguments | values))
+        started, wait_s = monotonic(), request.credential_wait_s / len(secrets)
+        values = {name: await secret.fetch(wait_s) for name, secret in secrets.items()}
+        left_s = request.attempt_timeout_s - (monotonic() - started)
+        return await send(replace(request, arguments=request.arguments | values, attempt_timeout_s=left_s))
 
     return inject
 

@@ -77,6 +77,7 @@ class Handover:
             timeout_ms=timeout_ms,
             fresh=first.fresh,
             peer=first.peer,
+            headers=first.headers,
             idempotency_key=f"{first.call_id} via {len(self.failures)}",
             key_generated=first.correlation_id is not None,
             correlation_id=first.correlation_id,

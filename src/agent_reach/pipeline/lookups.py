@@ -34,6 +34,7 @@ class DeclaredRead:
         """The read passes its own whole path, as the caller of the write."""
         if problem := _not_a_read(self._tool, self._services.registry()):
             return failure("no_route", problem)
+        request.setdefault("headers", None)
         arguments = self._arguments.fill({"input": given, "call_id": call_id})
         return await self._services.invoke(
             InvocationRequest(tool=self._tool, arguments=arguments, fresh=True, **request)

@@ -28,7 +28,12 @@ def stage(tool: Tool, services: Services) -> Stage | None:
         left_ms = max(ceil((request.deadline - monotonic()) * 1000), 1)
         who = {"caller": request.caller, "user": request.user, "session_id": request.session_id}
         return await lookup.read(
-            request.call_id, request.arguments, timeout_ms=left_ms, etags=request.etags, **who
+            request.call_id,
+            request.arguments,
+            timeout_ms=left_ms,
+            etags=request.etags,
+            headers=request.headers,
+            **who,
         )
 
     def wrap(inner: Handler) -> Handler:

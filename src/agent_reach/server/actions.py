@@ -40,7 +40,9 @@ class ActionRoutes:
             return answer(stamped(fields))
         if refusal := exchange.add_key_to(fields):
             return answer(stamped(refusal))
-        return answer(await self._gateway.run_action(fields, exchange.caller, exchange.hops()))
+        return answer(
+            await self._gateway.run_action(fields, exchange.caller, exchange.hops(), exchange.headers)
+        )
 
     async def begin(self, exchange: Exchange) -> Reply:
         sessions = self._gateway.sessions

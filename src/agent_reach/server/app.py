@@ -10,6 +10,7 @@ from ..gateway import Gateway
 from .actions import ActionRoutes
 from .audit import Auditor
 from .calls import CallRoutes
+from .connect import ConnectRoutes
 from .connection import Connection
 from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answer
 from .instances import InstanceRoutes
@@ -35,7 +36,7 @@ class App:
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)
         self._rest.append(description)
-        self.router = Router([*self._rest, *self._mcp.routes])
+        self.router = Router([*self._rest, *self._mcp.routes, *ConnectRoutes(gateway).routes])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection: Connection = scope["state"]["connection"]

@@ -64,6 +64,7 @@ async def listen(
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         scheme = "https" if certificate else "http"
         url = f"{scheme}://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+        gateway.outbound.served_at = settings.public_url or url
         serving = asyncio.create_task(server.serve([listener]))
         upkeep = [
             _sweep(server, authenticator, settings.client_timeout_ms / 1000),

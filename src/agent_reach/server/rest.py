@@ -65,7 +65,7 @@ class Rest:
         request = exchange.add_key_to(body) or build_request(name, body.pop("arguments", {}), body)
         if isinstance(request, InvocationResponse):
             return answer(stamped(request, name))
-        request.caller, request.hops = exchange.caller, exchange.hops()
+        request.caller, request.hops, request.headers = exchange.caller, exchange.hops(), exchange.headers
         return answer(await self._gateway.invoke(request))
 
     async def tools(self, exchange: Exchange) -> Reply:
@@ -93,7 +93,7 @@ class Rest:
         try:
             turn = Turn(body.calls, body.format)
             options = {name: value for name, value in fields.items() if name in OPTIONS}
-            answers = await self._gateway.run_turn(turn, exchange.caller, options)
+            answers = await self._gateway.run_turn(turn, exchange.caller, options, exchange.headers)
         except CallFailed as refusal:
             return answer(refusal.response)
         return Reply(

@@ -14,6 +14,14 @@ class SecretUnavailable(Unavailable):
     """The message names the reference, never a value."""
 
 
+class Misconfigured(SecretUnavailable):
+    """Only an operator can mend it. It passes for an outage, so the old value stays and the asking rests."""
+
+    def __init__(self, message: str, code: str = "backend_unavailable") -> None:
+        super().__init__(message, passing=True)
+        self.code = code
+
+
 class Listed(NamedTuple):
     path: str
     updated: float | None

@@ -1,5 +1,6 @@
 """The KV engine of HashiCorp Vault, versions 1 and 2. `PATH#FIELD` names one field of an entry."""
 
+from time import monotonic
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from .base import Listed, Reveal, SecretUnavailable
 
 _DEFAULT_FIELD = "value"
 _TIMEOUT_S = 5
+_REST_S = 0.5
 
 
 class HashicorpVault:
@@ -23,6 +25,7 @@ class HashicorpVault:
         self._settings = settings
         self._guard = guard
         self._proof = proof
+        self._outage = (0.0, "")  # until then, one wait for a silent Vault stands for every secret's
         self._session = Renewing(self._log_in)
 
     async def read(self, path: str) -> str | None:
@@ -99,6 +102,8 @@ class HashicorpVault:
         return Lease(session["client_token"], lasts_s * 0.8, lasts_s)
 
     async def _send(self, method: str, route: str, body: Any, token: str | None = None) -> HttpReply:
+        if monotonic() < self._outage[0]:
+            raise SecretUnavailable(self._outage[1], passing=True)
         settings = self._settings
         given = {"x-vault-request": "true", "x-vault-token": token, "x-vault-namespace": settings.namespace}
         headers = {name: value for name, value in given.items() if value}
@@ -108,7 +113,8 @@ class HashicorpVault:
                 self._guard, method, url, headers, content, timeout_s=_TIMEOUT_S, max_bytes=2**23
             )
         except TransportFailure as failure:
-            raise SecretUnavailable(f"HashiCorp Vault can't be reached: {failure}.", passing=True) from None
+            self._outage = monotonic() + _REST_S, f"HashiCorp Vault can't be reached: {failure}."
+            raise SecretUnavailable(self._outage[1], passing=True) from None
 
 
 def _field(named: str, fields: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ from ..core.renewing import Lease, Renewing
 from ..store.database import Database, StoreUnavailable
 from ..store.lock import exclusively
 from . import cipher
-from .base import Listed, SecretUnavailable
+from .base import Listed, Misconfigured, SecretUnavailable
 from .master import KeyFile, MasterKey
 
 log = logging.getLogger("agent_reach")
@@ -57,11 +57,6 @@ class SealedStore:
             return None
         sealed, wrapped = rows[0]
         return await asyncio.to_thread(_unseal, await self._data_key(wrapped), kind, name, sealed)
-
-    async def take(self, kind: Kind, name: str) -> bytes | None:
-        """Gets an entry and removes it. Of several who try, one succeeds."""
-        value = await self.get(kind, name)
-        return value if value is not None and await self.remove(kind, name) else None
 
     async def put(self, kind: Kind, name: str, value: bytes, lasts_s: float | None = None) -> None:
         wrapped = await self._wrapped_key()
@@ -150,7 +145,7 @@ class SealedStore:
         return await self._opened[1].get()
 
     async def _unwrap(self, wrapped: bytes) -> Lease[bytes]:
-        reasons = []
+        troubles = []
         for master in self._masters:
             try:
                 if key := await master.unwrap(wrapped):
@@ -160,12 +155,13 @@ class SealedStore:
                         )
                     return Lease(key, float("inf"))
             except SecretUnavailable as error:
-                reasons.append(str(error))
-        wrong = (
+                troubles.append(error)
+        if troubles:
+            raise troubles[0] if troubles[0].passing else Misconfigured(f"The vault is locked. {troubles[0]}")
+        raise Misconfigured(
             "The master key doesn't open the vault. Restore the key that it was written with; "
             "to change keys, name that one under vault.previous and run `agent-reach secret rotate`."
         )
-        raise SecretUnavailable(" ".join(reasons) or wrong, passing=True)
 
     async def _select(self, query: str, *values: Any) -> list[Any]:
         if not self._database.path.exists():  # reading makes no file

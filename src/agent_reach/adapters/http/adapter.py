@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, ClassVar
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import quote
 
 from ...config.load import Config
 from ...config.source import Source, SpecError, under
@@ -12,7 +12,8 @@ from ...core import jsontext, verdicts
 from ...core.handler import Effect, Handler
 from ...core.request import HOPS_HEADER, InvocationRequest
 from ...core.response import InvocationResponse
-from ...credentials.http import Credential
+from ...credentials.http import Credential, Signer
+from ...credentials.scrubber import Scrubber
 from ...net.client import HttpClient
 from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
 from ...resilience.instances import Instance
@@ -20,15 +21,13 @@ from ..base import Adapter, Binding, Sender
 from ..fleet import Fleet, HealthCheck, NotAllowed, Registration
 from . import wire
 from .content import Malformed, read_content
+from .forwarding import Forwarding
 from .judge import judge_failure, judge_status
+from .redirects import REDIRECTS, Redirects
 from .request import RequestMapping, RequestSettings, method_of
 from .settings import HttpSettings, InstanceSettings, check_url
 
-_REDIRECTS = (301, 302, 303, 307, 308)
-_MAX_REDIRECTS = 5
 _MAX_ERROR_BODY = 4_000
-
-Signer = Callable[[HttpRequest], None]
 
 
 class HttpAdapter(Adapter):
@@ -60,10 +59,14 @@ class HttpAdapter(Adapter):
 
         with source.catching(), under("idempotency_header"):
             wire.check_header(settings.idempotency_header)
-        self._credential = None
+        self._forwarding = None
+        if settings.forward_headers:
+            with source.at("forward_headers").catching():
+                self._forwarding = Forwarding(settings.forward_headers)
+        self._credential: Credential | None = None
         if settings.credential:
             with source.at("credential").catching():
-                self._credential = Credential(settings.credential, self.secrets)
+                self._credential = self.credential(settings.credential, self.guard)
         self.sign: Signer | None = self._credential.sign if self._credential else None
 
     def add_instance(self, target: InstanceSettings) -> None:
@@ -105,7 +108,14 @@ class HttpAdapter(Adapter):
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         return "read" if method_of(spec) in ("GET", "HEAD") else "write"
 
+    def check_forwarding(self, spec: ToolSpec) -> None:
+        for key in ("approval", "cache") if self._forwarding else ():
+            if getattr(spec, key):
+                problem = "A held or cached call doesn't keep its caller's headers"
+                raise SpecError(f"{problem}. Remove `{key}`, or the backend's forward_headers.", key)
+
     def bind(self, tool: Binding) -> Sender:
+        self.check_forwarding(tool.spec)
         settings = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
         with under("request"):
             mapping = RequestMapping(method_of(tool.spec), settings or RequestSettings(), tool.arguments)
@@ -147,22 +157,36 @@ class HttpAdapter(Adapter):
                 request.headers[key_header] = call.call_id
             if call.etags and effect != "read" and (etag := call.etags.get(self.name + request.path)):
                 request.headers.setdefault("if-match", etag)
+            owner, timeout_s = (call.caller.name, call.user), call.attempt_timeout_s
+            until = monotonic() + timeout_s
             if sign:
-                sign(request)
+                await sign(request, owner, call.credential_wait_s)
+                timeout_s = until - monotonic()
+            scrubber = self.scrubber(owner)
+            if self._forwarding:
+                try:
+                    scrubber = self._forwarding.add(call.headers, request, scrubber)
+                except wire.Unsendable as error:
+                    return verdicts.refused("invalid_request", str(error))
 
-            client = call.instance.channel
-            started = monotonic()
+            client, left = call.instance.channel, False
             try:
-                reply = await client.send(
-                    request, call.attempt_timeout_s, max_bytes, is_write=effect != "read"
-                )
-                if reply.status in _REDIRECTS and effect == "read":
-                    reply = await self._follow(client, request, reply, started + call.attempt_timeout_s, sign)
+                reply = await client.send(request, timeout_s, max_bytes, is_write=effect != "read")
+                if reply.status in REDIRECTS and effect == "read":
+                    redirects = Redirects(client, self.guard, scrubber, sign, owner, until, max_bytes)
+                    reply, left = await redirects.follow(request, reply)
             except TransportFailure as failure:
                 return judge_failure(self.name, failure, call.attempt_timeout_s)
 
+            if reply.status == 401 and left:
+                message = f"{self._label} redirects outside its URL, where its credential is not shown"
+                return verdicts.refused(
+                    "backend_error", f"{message}. An operator must correct its URL.", status=401
+                )
             if not 200 <= reply.status < 300:
-                return await self._judge_error(call, reply, effect)
+                if reply.status == 401:
+                    self.rejected(request, owner)
+                return await self._judge_error(call, reply, effect, scrubber)
             # A weak tag never matches in If-Match.
             if call.etags is not None and (etag := reply.header(b"etag")) and not etag.startswith("W/"):
                 call.etags[self.name + request.path] = etag
@@ -170,9 +194,7 @@ class HttpAdapter(Adapter):
                 message = f"{self._label} sent over {max_bytes:,} bytes (limits.reply_bytes). Ask for less."
                 return verdicts.unreadable("too_large", message)
             try:
-                data = await read_content(
-                    reply.body, reply.header(b"content-type"), self.secrets, max_nesting
-                )
+                data = await read_content(reply.body, reply.header(b"content-type"), scrubber, max_nesting)
             except (Malformed, jsontext.TooDeep) as error:
                 code = "unexpected_result" if isinstance(error, Malformed) else "too_large"
                 return verdicts.unreadable(code, f"{self._label} sent a reply that can't be read: {error}.")
@@ -180,63 +202,26 @@ class HttpAdapter(Adapter):
 
         return send
 
-    async def _follow(
-        self, client: HttpClient, request: HttpRequest, reply: HttpReply, until: float, sign: Signer | None
-    ) -> HttpReply:
-        """Follows a read's redirects under the backend's URL only, where its credential belongs."""
-        base = f"{client.origin}{client.prefix}/"
-        for _ in range(_MAX_REDIRECTS):
-            location = reply.header(b"location")
-            if reply.status not in _REDIRECTS or not location:
-                break
-            try:
-                target = urlsplit(
-                    urljoin(
-                        client.origin + client.target(request), quote(location, URL_SYNTAX + "#", "latin-1")
-                    )
-                )
-            except ValueError:
-                break
-            url = f"{target.scheme}://{target.netloc}{target.path}"
-            if not url.startswith(base):
-                break
-            repeats = reply.status in (307, 308) or request.method == "HEAD"
-            request = HttpRequest(
-                request.method if repeats else "GET",
-                url[len(base) - 1 :],
-                [target.query] if target.query else [],
-                request.headers,
-                request.body if repeats else None,
-            )
-            if sign:
-                sign(request)
-            reply = await client.send(request, until - monotonic(), self.limits.reply_bytes, is_write=False)
-        return reply
-
     async def _judge_error(
-        self, call: InvocationRequest, reply: HttpReply, effect: Effect
+        self, call: InvocationRequest, reply: HttpReply, effect: Effect, scrubber: Scrubber
     ) -> InvocationResponse:
-        if reply.status in _REDIRECTS and effect == "read":
-            message = (
-                f"{self._label} redirects away from its URL, or in a loop. An operator must correct its URL."
-            )
+        if reply.status in REDIRECTS and effect == "read":
+            message = f"{self._label} redirects in a loop, or to no URL. An operator must correct its URL."
             return verdicts.refused("backend_error", message, status=reply.status)
-        body = await self._error_body(reply)
-        if reply.status == 401:
-            self.secrets.refresh()
-        not_processed = self._settings.not_processed_statuses
+        body, not_processed = await _error_body(reply, scrubber), self._settings.not_processed_statuses
         return judge_status(self.name, reply, body, not_processed, first_attempt=call.attempt == 0)
-
-    async def _error_body(self, reply: HttpReply) -> Any:
-        if len(reply.body) <= _MAX_ERROR_BODY:
-            try:
-                return await read_content(reply.body, reply.header(b"content-type"), self.secrets, 32)
-            except ValueError:
-                pass
-        # Scrubbed before it is cut, or the cut could leave half a secret.
-        text = self.secrets.scrub(reply.body)[:_MAX_ERROR_BODY].decode(errors="replace")
-        return text + "…" if len(reply.body) > _MAX_ERROR_BODY else text
 
     async def close(self) -> None:
         for instance in self.instances or ():
             await instance.channel.close()
+
+
+async def _error_body(reply: HttpReply, scrubber: Scrubber) -> Any:
+    if len(reply.body) <= _MAX_ERROR_BODY:
+        try:
+            return await read_content(reply.body, reply.header(b"content-type"), scrubber, 32)
+        except ValueError:
+            pass
+    # Scrubbed before it is cut, or the cut could leave half a secret.
+    text = scrubber.scrub(reply.body)[:_MAX_ERROR_BODY].decode(errors="replace")
+    return text + "…" if len(reply.body) > _MAX_ERROR_BODY else text

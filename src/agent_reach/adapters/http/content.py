@@ -8,7 +8,7 @@ from xml.parsers.expat import ExpatError
 
 from ...core import jsontext
 from ...core.binary import binary
-from ...credentials.secrets import Secrets
+from ...credentials.scrubber import Scrubber
 
 Kind = Literal["json", "xml", "text", "binary", "unlabelled"]
 
@@ -48,7 +48,7 @@ def _kind(content_type: str | None) -> tuple[Kind, str | None]:
     return ("text" if main == "text" else "binary"), charset
 
 
-async def read_content(body: bytes, content_type: str | None, secrets: Secrets, max_nesting: int) -> Any:
+async def read_content(body: bytes, content_type: str | None, secrets: Scrubber, max_nesting: int) -> Any:
     if not body:
         return None
     kind, charset = _kind(content_type)

@@ -8,7 +8,7 @@ from msgspec import Meta, field
 
 from ...config.settings import BackendSettings, Positive, Section, Text, TlsSettings
 from ...config.source import SpecError
-from ...credentials.http import CredentialSettings
+from ...credentials.settings import CredentialSettings
 from ...net.addresses import origin_of
 from ..fleet import HealthCheck
 
@@ -31,6 +31,7 @@ class HttpSettings(BackendSettings, kw_only=True):
     instances: list[InstanceSettings] = field(default_factory=list)
     credential: CredentialSettings | None = None
     headers: dict[str, str | int] = field(default_factory=dict)
+    forward_headers: list[Text] | dict[str, Text] = field(default_factory=list)
     allow_hosts: list[Text] = field(default_factory=list)
     tls: TlsSettings | None = None
     health_check: HealthCheck | None = None

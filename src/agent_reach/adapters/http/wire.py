@@ -11,7 +11,7 @@ from ...net.message import has_control_character, is_header_name
 MAX_URL_LENGTH = 60_000
 
 _is_unreserved = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
-_SECRET_HEADERS = {"authorization", "proxy-authorization", "x-api-key", "api-key", "x-auth-token"}
+SECRET_HEADERS = {"authorization", "proxy-authorization", "x-api-key", "api-key", "x-auth-token"}
 _FRAMING_HEADERS = {"connection", "content-length", "host", "te", "transfer-encoding", "upgrade"}
 
 
@@ -63,7 +63,7 @@ def check_header(name: str, literal: Any = None) -> None:
         raise SpecError(f"{name!r} is not a header that can be set. Remove it.", name)
     if literal is None:
         return
-    if name.lower() in _SECRET_HEADERS or as_text(literal).startswith(("env:", "file:", "vault:")):
+    if name.lower() in SECRET_HEADERS or as_text(literal).startswith(("env:", "file:", "vault:")):
         raise SpecError(
             f"Headers are plain text, and {name} holds a secret. "
             f"Use credential: {{type: api_key, header: {name}, secret: env:NAME}} on the backend.",

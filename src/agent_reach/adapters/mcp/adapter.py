@@ -14,6 +14,7 @@ from ...core.peer import Json, Unanswered
 from ...core.request import HOPS_HEADER, InvocationRequest
 from ...core.response import InvocationResponse
 from ...core.state import STORED_KEYS_FILE
+from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
@@ -21,7 +22,7 @@ from .catalog import Catalog
 from .handshake import Connector
 from .headers import mirrors
 from .link import Call, Failed, Notice, log
-from .pool import Owner, Pool
+from .pool import Pool
 from .protocol import ACKNOWLEDGED, INVALID_PARAMS, TOOLS_CHANGED, RpcError, part
 from .results import judge_error, judge_result
 from .session import ListChange, Session
@@ -55,10 +56,9 @@ class McpAdapter(Adapter):
         self._catalog = Catalog(name, settings, config.state_dir, self.warn)
         # Everyone sees the tools of the home session, so a caller may own it only if there is no other.
         others = len(config.callers) > 1 or config.issuers or (config.state_dir / STORED_KEYS_FILE).exists()
-        home = "" if others else next(iter(config.callers), LOCAL.name)
-        self._pool = Pool(
-            name, settings, Connector(settings, self, config.folder, self._changed), (home, None)
-        )
+        self.home = "" if others else next(iter(config.callers), LOCAL.name), None
+        self._connector = Connector(settings, self, config.folder, self._changed)
+        self._pool = Pool(name, settings, self._connector, self.home)
         self._sync = ToolSync(self, self._pool, self._catalog)
         self.started = False
         self.said: set[str] = set()
@@ -96,18 +96,16 @@ class McpAdapter(Adapter):
                 # Its attempt outlasts the timeout, for a late answer. It must not be sent in that time.
                 now = monotonic()
                 call.send_by = now + 0.9 * min(limit_s, deadline - now)
+            owner = request.caller.name, request.user
+            await self._connector.prepare(owner, request.credential_wait_s)
             try:
                 if name in self._catalog.withheld:  # for a tool that the operator declared on top of it
                     raise RpcError(
                         INVALID_PARAMS, f"{name!r} is withheld until an operator accepts its definition."
                     )
-                result = await self.request((request.caller.name, request.user), call)
+                result = await self.request(owner, call)
             except (RpcError, Failed, Unanswered) as error:
                 return judge_error(self.name, call, error)
-            except SecretUnavailable as error:
-                if not call.asked:
-                    raise
-                return judge_error(self.name, call, Unanswered(str(error)))
             return judge_result(result, parse_text=parse_text)
 
         return Sender(f"tools/call {name} on {self.name}", send)

@@ -2,14 +2,15 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from time import monotonic
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
 from ...config.source import SpecError, under
-from ...credentials.http import Credential
+from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable
 from ...net.client import HttpClient
 from ...net.connection import Connection
-from ...net.message import URL_SYNTAX, HttpReply, HttpRequest
+from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
 from ..base import Adapter
 from ..http.judge import judge_status
 from ..http.settings import check_url
@@ -18,6 +19,7 @@ from .link import Failed
 from .settings import McpSettings, revealed, text_or_secret
 
 _TOKEN_LENGTH = 16
+_CHALLENGE = b"www-authenticate"
 
 
 class Endpoint:
@@ -30,6 +32,7 @@ class Endpoint:
         self._guard = backend.outbound.backend_guard(
             backend.name, settings.allow_hosts, settings.tls, backend.secrets
         )
+        self.home = "/"
         self._credential = None
         self._headers = {}
         with under("url"):
@@ -43,10 +46,11 @@ class Endpoint:
                     check_header(name, value)
         if settings.credential:
             with under("credential"):
-                self._credential = Credential(settings.credential, backend.secrets)
+                server = settings.url or "", self.locate
+                self._credential = backend.credential(settings.credential, self._guard, server)
 
-    async def home(self) -> str:
-        """The path and query of the configured URL."""
+    async def locate(self) -> str:
+        """The configured URL, whose path and query are then `home`. Raises `SecretUnavailable`."""
         url = await revealed(self._url)
         if self._client is None:
             try:
@@ -63,7 +67,8 @@ class Endpoint:
                 for piece in (*parts.path.split("/"), *(value for _, value in parse_qsl(parts.query))):
                     if len(piece) >= _TOKEN_LENGTH:
                         self._backend.secrets.remember(piece)
-        return self.resolve("/", url) or "/"
+        self.home = self.resolve("/", url) or "/"
+        return url
 
     def resolve(self, target: str, location: str) -> str | None:
         """Where a redirect leads; None if it leaves the origin, where the credential belongs."""
@@ -78,6 +83,7 @@ class Endpoint:
     @asynccontextmanager
     async def stream(
         self,
+        owner: Owner,
         method: str,
         target: str,
         headers: dict[str, str],
@@ -87,22 +93,38 @@ class Endpoint:
     ) -> AsyncIterator[Connection]:
         assert self._client is not None
         path, _, query = target.partition("?")
-        if self._headers:
-            headers = {name: await revealed(value) for name, value in self._headers.items()} | headers
         request = HttpRequest(method, path, [query] if query else [], headers, body)
-        if self._credential:
-            self._credential.sign(request)
+        until = monotonic() + timeout_s
+        try:
+            await self.sign(request, owner, timeout_s)
+        except SecretUnavailable as error:  # of this one request: the call may have sent others
+            raise TransportFailure(str(error).removesuffix("."), sent=False) from None
         max_bytes = self._backend.limits.reply_bytes
-        async with self._client.stream(request, timeout_s, max_bytes, is_write=is_write) as connection:
+        async with self._client.stream(
+            request, until - monotonic(), max_bytes, is_write=is_write
+        ) as connection:
+            if connection.reply.status == 401:
+                self._backend.rejected(request, owner)
             yield connection
 
-    def refusal(self, reply: HttpReply, body: bytes) -> Failed:
+    async def sign(self, request: HttpRequest, owner: Owner, wait_s: float | None) -> None:
+        """Raises `SecretUnavailable`."""
+        own = {name: await revealed(value, wait_s) for name, value in self._headers.items()}
+        request.headers = own | request.headers
+        if self._credential:
+            await self._credential.sign(request, owner, wait_s)
+
+    def refusal(self, owner: Owner, reply: HttpReply, body: bytes) -> Failed:
         """For a reply that is not 2xx."""
-        secrets = self._backend.secrets
-        text = secrets.scrub(body)[:2000].decode(errors="replace")
-        if reply.status == 401:
-            secrets.refresh()
-        return Failed(judge_status(self._backend.name, reply, text or None, (), first_attempt=True))
+        text = self._backend.scrubber(owner).scrub(body)[:2000].decode(errors="replace")
+        verdict = judge_status(self._backend.name, reply, text or None, (), first_attempt=True)
+        if (
+            verdict.error
+            and not self._credential
+            and b"resource_metadata" in reply.headers.get(_CHALLENGE, b"")
+        ):
+            verdict.error.message += " It offers a sign-in: set `credential: {type: oauth2}`."
+        return Failed(verdict)
 
     async def close(self) -> None:
         if self._client:

@@ -4,9 +4,13 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
+from ...config.source import SpecError
 from ...core import verdicts
 from ...core.peer import Json, Unanswered
+from ...credentials.http import Owner
+from ...credentials.refusals import judge_missing
 from ...credentials.secrets import SecretUnavailable
+from ...net.message import HttpRequest
 from ..base import Adapter
 from . import protocol
 from .child import ChildLink, Program
@@ -26,8 +30,9 @@ _OFFERED: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots
 class Unstarted(Failed):
     """No session could be opened. `last_words` are for the operator alone."""
 
-    def __init__(self, message: str, link: Link | None = None) -> None:
-        super().__init__(verdicts.never_sent("backend_unavailable", message))
+    def __init__(self, message: str, link: Link | None = None, code: str = "") -> None:
+        denial = verdicts.refused(code, message) if code == "egress_denied" else None
+        super().__init__(denial or verdicts.never_sent("backend_unavailable", message))
         self.link = link
         self.last_words = " | ".join(filter(None, link.last_words if link else ()))
 
@@ -40,16 +45,24 @@ class Connector:
         self._backend = backend
         self._on_list_change = on_list_change
         self._place = Program(settings, backend, folder) if settings.command else Endpoint(settings, backend)
+        self.per_user = bool(backend.oauth and backend.oauth.per_user)
+        if self.per_user and settings.shared:
+            raise SpecError("Users with their own accounts can't share a session. Remove it.", "shared")
         self._found: tuple[bool, str] | None = None  # what worked last time: SSE or not, and the revision
 
-    async def connect(self) -> Session:
+    async def prepare(self, owner: Owner, wait_s: float) -> None:
+        """Raises `SecretUnavailable` before anything is sent, if this owner's credential can't be had."""
+        if isinstance(self._place, Endpoint):
+            await self._place.sign(HttpRequest("POST", ""), owner, wait_s)
+
+    async def connect(self, owner: Owner) -> Session:
         """Raises `Unstarted`."""
         settings, label = self._settings, f"The backend {self._backend.name!r}"
         links: list[Link] = []
-        session = None
+        session, code = None, ""
         try:
             async with asyncio.timeout(settings.start_timeout_ms / 1000):
-                session = await self._find(links)
+                session = await self._find(links, owner)
             self._found = isinstance(session.link, SseLink), "stateless" if session.stateless else "handshake"
             return session
         except TimeoutError:
@@ -57,9 +70,9 @@ class Connector:
         except (RpcError, Unanswered) as error:
             message = f"{label} refused the handshake: {str(error)[:500]}"
         except SecretUnavailable as error:
-            message = f"{error} An operator must provide it."
+            message = str(Failed(judge_missing(error)))
         except Failed as error:
-            message = str(error)
+            message, code = str(error), error.error.code
             if (status := error.error.details.get("status")) in _NO_MCP_HERE:
                 message = (
                     f"{label} answered its handshake with HTTP {status}. Check that `url` is its MCP URL."
@@ -69,11 +82,16 @@ class Connector:
                 if session is None or link is not session.link:
                     await link.close()
         self._found = None
-        raise Unstarted(message, links[-1] if links else None)
+        raise Unstarted(message, links[-1] if links else None, code)
 
-    async def _find(self, links: list[Link]) -> Session:
+    async def _find(self, links: list[Link], owner: Owner) -> Session:
+        if isinstance(self._place, Endpoint):
+            await self._place.locate()
+            await self.prepare(owner, FOREVER_S)
+
         async def attempt(sse: bool, revision: str) -> Session:
             links.append(link := self._link(sse))
+            link.owner = owner
             await link.open()
             session = Session(link, self._settings.client_features, self._on_list_change)
             await _negotiate(session, "handshake" if sse else revision)

@@ -89,6 +89,7 @@ class Call:
 class Link(ABC):
     def __init__(self, backend: Adapter) -> None:
         self.backend = backend
+        self.owner = backend.home  # whose credential it shows
         self.version = ""  # the revision, once agreed
         self.ended = asyncio.Event()
         self.end_reason = ""  # what the server did, as in "exited with status 1"
@@ -144,7 +145,7 @@ class Link(ABC):
             )
         try:
             # The limit is for structured content, two levels down.
-            message = jsontext.decode(self.backend.secrets.scrub(text), limits.nesting + 2)
+            message = jsontext.decode(self.backend.scrubber(self.owner).scrub(text), limits.nesting + 2)
         except jsontext.TooDeep:
             raise self.unreadable("too_large", str(jsontext.TooDeep(limits.nesting))) from None
         except jsontext.InvalidJson as error:

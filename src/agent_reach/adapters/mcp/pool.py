@@ -7,13 +7,13 @@ from time import monotonic
 from typing import TypeVar
 
 from ...core import verdicts
+from ...credentials.http import Owner
 from .handshake import Connector, Unstarted
 from .link import FOREVER_S, Expired, Failed, within
 from .session import Session
 from .settings import McpSettings
 from .streamable import StreamableLink
 
-Owner = tuple[str, str | None]
 T = TypeVar("T")
 
 
@@ -101,17 +101,17 @@ class Pool:
             raise Unstarted(f"The backend {self._name!r} has not finished its handshake yet.")
         if isinstance(outcome := seat.opened.result(), Unstarted):
             # One of its own for each caller, since the stages above write on a verdict.
-            raise Unstarted(str(outcome), outcome.link)
+            raise Unstarted(str(outcome), outcome.link, outcome.error.code)
         return outcome
 
     async def _keep(self, owner: Owner, seat: _Seat) -> None:
         try:
-            seat.session = session = await self._connector.connect()
+            seat.session = session = await self._connector.connect(owner)
             self._failed_starts = 0
             link = session.link
             # Without a session or a process, a server has nowhere to keep a caller's state.
             holds_no_state = isinstance(link, StreamableLink) and not link.session_id
-            self._one_for_all = self._settings.shared or holds_no_state
+            self._one_for_all = self._settings.shared or (holds_no_state and not self._connector.per_user)
             session.caller = None if self._one_for_all else owner[0] or None
             seat.opened.set_result(session)
             await self._until_idle(owner, seat, link.ended)

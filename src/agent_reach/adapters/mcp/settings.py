@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from ...config.settings import BackendSettings, Count, Positive, Section, Text, TlsSettings
-from ...credentials.http import CredentialSettings
 from ...credentials.secrets import Secret, Secrets
+from ...credentials.settings import CredentialSettings
 
 Feature = Literal["elicitation", "sampling", "roots"]
 # Not roots: a server may take them in place of the folders that the operator gave it.
@@ -64,5 +64,5 @@ def text_or_secret(value: str | int | bool, secrets: Secrets) -> str | Secret:
     return str(value).lower()
 
 
-async def revealed(value: str | Secret) -> str:
-    return value if isinstance(value, str) else await value.fetch()
+async def revealed(value: str | Secret, wait_s: float | None = None) -> str:
+    return value if isinstance(value, str) else await value.fetch(wait_s)

@@ -16,11 +16,10 @@ class SseLink(DuplexLink):
     def __init__(self, backend: Adapter, endpoint: Endpoint) -> None:
         super().__init__(backend)
         self._endpoint = endpoint
-        self._home = ""
+        self._home = endpoint.home
         self._target: asyncio.Future[str] = self._loop.create_future()  # where messages are posted
 
     async def open(self) -> None:
-        self._home = await self._endpoint.home()
         reading = self.spawn(self._read())
         reading.add_done_callback(lambda _: self.end("closed its event stream"))
         await asyncio.wait([reading, self._target], return_when=asyncio.FIRST_COMPLETED)
@@ -31,9 +30,13 @@ class SseLink(DuplexLink):
     async def _read(self) -> None:
         accept = {"accept": "text/event-stream"}
         try:
-            async with self._endpoint.stream("GET", self._home, accept, None, FOREVER_S) as connection:
+            async with self._endpoint.stream(
+                self.owner, "GET", self._home, accept, None, FOREVER_S
+            ) as connection:
                 if connection.reply.status != 200:
-                    raise self._endpoint.refusal(connection.reply, await read_body(connection, 2**16))
+                    raise self._endpoint.refusal(
+                        self.owner, connection.reply, await read_body(connection, 2**16)
+                    )
                 if is_event_stream(connection.reply):
                     events = Events(self._take, self.backend.limits.reply_bytes)
                     async for chunk in connection.chunks():
@@ -57,7 +60,7 @@ class SseLink(DuplexLink):
         headers = {"content-type": "application/json"}
         try:
             async with self._endpoint.stream(
-                "POST", self._target.result(), headers, message, timeout_s, is_write=True
+                self.owner, "POST", self._target.result(), headers, message, timeout_s, is_write=True
             ) as connection:
                 reply, body = connection.reply, await read_body(connection, 2**16)
         except TransportFailure as failure:
@@ -66,7 +69,7 @@ class SseLink(DuplexLink):
             self.end("has forgotten its session")
             raise Expired(self._lost(verdicts.never_sent, "backend_unavailable"))
         if not 200 <= reply.status < 300:
-            raise self._endpoint.refusal(reply, body)
+            raise self._endpoint.refusal(self.owner, reply, body)
 
     async def close(self) -> None:
         self.end("was closed")

@@ -7,7 +7,6 @@ from time import monotonic
 
 from ...core import verdicts
 from ...core.peer import Json
-from ...credentials.secrets import SecretUnavailable
 from ...net.connection import Connection
 from ...net.message import HttpReply, TransportFailure
 from ..base import Adapter
@@ -32,7 +31,7 @@ class StreamableLink(Link):
         self.session_id: str | None = None
 
     async def open(self) -> None:
-        self._target = await self._endpoint.home()
+        self._target = self._endpoint.home
 
     def _headers(self, own: dict[str, str]) -> dict[str, str]:
         headers = own | {"mcp-protocol-version": self.version} if self.version else dict(own)
@@ -47,7 +46,7 @@ class StreamableLink(Link):
         reader = None
         try:
             async with self._endpoint.stream(
-                "POST", self._target, headers, message, call.expires - monotonic(), call.is_write
+                self.owner, "POST", self._target, headers, message, call.expires - monotonic(), call.is_write
             ) as connection:
                 reply = connection.reply
                 if call.method == "initialize" and reply.status == 200:
@@ -85,7 +84,7 @@ class StreamableLink(Link):
                 raise Expired(verdicts.never_sent("backend_unavailable", said))
             if error:
                 return response
-        raise self._endpoint.refusal(reply, body)
+        raise self._endpoint.refusal(self.owner, reply, body)
 
     def _forgot_us(self, reply: HttpReply, body: bytes) -> bool:
         """The status for that is 404, but many servers follow an example that sends 400."""
@@ -103,7 +102,7 @@ class StreamableLink(Link):
                     {"accept": "text/event-stream", "last-event-id": reader.events.last_id}
                 )
                 async with self._endpoint.stream(
-                    "GET", self._target, headers, None, call.expires - monotonic()
+                    self.owner, "GET", self._target, headers, None, call.expires - monotonic()
                 ) as connection:
                     if not is_event_stream(connection.reply):
                         break
@@ -117,7 +116,13 @@ class StreamableLink(Link):
     async def send(self, message: bytes) -> None:
         try:
             async with self._endpoint.stream(
-                "POST", self._target, self._headers(_POST), message, _NOTICE_TIMEOUT_S, is_write=True
+                self.owner,
+                "POST",
+                self._target,
+                self._headers(_POST),
+                message,
+                _NOTICE_TIMEOUT_S,
+                is_write=True,
             ) as connection:
                 await read_body(connection, self._max_bytes)
         except TransportFailure as failure:
@@ -129,7 +134,9 @@ class StreamableLink(Link):
         while True:
             with suppress(TransportFailure):
                 headers = self._headers({"accept": "text/event-stream"})
-                async with self._endpoint.stream("GET", self._target, headers, None, FOREVER_S) as connection:
+                async with self._endpoint.stream(
+                    self.owner, "GET", self._target, headers, None, FOREVER_S
+                ) as connection:
                     opened()
                     if not is_event_stream(connection.reply):
                         if offered:
@@ -147,8 +154,10 @@ class StreamableLink(Link):
         forgotten = self.ended.is_set()
         self.end("was closed")
         if self.session_id and not forgotten:
-            with suppress(TransportFailure, SecretUnavailable):
-                async with self._endpoint.stream("DELETE", self._target, self._headers({}), None, 1):
+            with suppress(TransportFailure):
+                async with self._endpoint.stream(
+                    self.owner, "DELETE", self._target, self._headers({}), None, 1
+                ):
                     pass
 
 

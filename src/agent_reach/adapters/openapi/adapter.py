@@ -11,19 +11,19 @@ from ...config.source import Source, SpecError, under
 from ...config.tool import RequestTransform, ToolSpec
 from ...core.handler import Effect
 from ...core.nearest import did_you_mean
-from ...credentials.http import Credential
+from ...credentials.http import Credential, Owner, Signer
 from ...credentials.secrets import SecretUnavailable
-from ...net.addresses import is_beside
+from ...net.addresses import is_beside, same_origin
 from ...net.message import HttpRequest
 from ..base import Binding, Sender
-from ..http.adapter import HttpAdapter, Signer
+from ..http.adapter import HttpAdapter
 from ..http.settings import InstanceSettings, check_url
 from ..importing import Importer
 from . import servers
 from .document import Document
 from .loose import Unimportable, mapping
 from .operations import Api, Endpoint
-from .origins import LocalFiles, Origin, RemoteFiles, Unreachable, is_url, origin_of
+from .origins import LocalFiles, Origin, RemoteFiles, Unreachable, is_url
 from .request import RequestBuilder
 from .security import Security
 from .settings import OpenApiSettings
@@ -110,29 +110,35 @@ class OpenApiAdapter(HttpAdapter):
                 document = Document(origin)
             except RecursionError:
                 raise Unimportable("The document is nested too deeply. Flatten it.") from None
-            return Api(document, settings, self._importer, Security(document, settings, self.secrets, source))
+            return Api(
+                document,
+                settings,
+                self._importer,
+                Security(document, settings, self.secrets, self.oauth, source),
+            )
 
         if not is_url(settings.spec):
             return await asyncio.to_thread(
                 read_from, LocalFiles(self._folder, settings.spec, settings.spec_root)
             )
-        remote = RemoteFiles(settings.spec, self.guard.sibling(identified=True), self._sign_fetch)
+        remote = RemoteFiles(settings.spec, self.guard.sibling(), self._sign_fetch)
         try:
             return await asyncio.to_thread(read_from, remote)
         finally:
             await remote.close()
 
-    def _sign_fetch(self, url: str, request: HttpRequest) -> None:
+    async def _sign_fetch(self, url: str, request: HttpRequest) -> None:
         """The credential goes with a fetch only if the file is under the backend's own URL."""
         for client in (instance.channel for instance in self.instances or ()):
-            if origin_of(url) == origin_of(client.origin) and request.path.startswith(f"{client.prefix}/"):
+            if same_origin(url, client.origin) and request.path.startswith(f"{client.prefix}/"):
                 request.headers |= self._headers
-                self._sign(request)
+                if not (self.oauth and self.oauth.per_user):  # a user's token serves that user's calls only
+                    await self._sign(request, self.home, None)
                 return
 
-    def _sign(self, request: HttpRequest) -> None:
+    async def _sign(self, request: HttpRequest, owner: Owner, wait_s: float | None) -> None:
         for credential in self._credentials:
-            credential.sign(request)
+            await credential.sign(request, owner, wait_s)
 
     def _adopt(self, api: Api, source: Source) -> None:
         for warning in api.warnings:
@@ -162,7 +168,7 @@ class OpenApiAdapter(HttpAdapter):
             source.warn(
                 f"The document names no host. Set backends.{self.name}.url, like https://HOST{base_path}."
             )
-        elif is_url(settings.spec) and origin_of(origin) != origin_of(settings.spec) and self._has_secrets():
+        elif is_url(settings.spec) and not same_origin(origin, settings.spec) and self._has_secrets():
             # Whoever serves the document could change it, and collect the secret.
             source.warn(
                 f"The document names another host than its own, which gets no secret on its word alone. "
@@ -173,7 +179,7 @@ class OpenApiAdapter(HttpAdapter):
             self.guard.declare(server, vouched=not is_url(settings.spec) or is_beside(server, settings.spec))
 
     def _has_secrets(self) -> bool:
-        return self.secrets.in_use or bool(self._bound_secrets())
+        return self.secrets.in_use or bool(self._bound_secrets() or self.oauth or self._forwarding)
 
     def _bound_secrets(self) -> list[Source]:
         overrides = (self.source.at("overrides", pattern) for pattern in self._settings.overrides)
@@ -190,6 +196,7 @@ class OpenApiAdapter(HttpAdapter):
     def bind(self, tool: Binding) -> Sender:
         if "operation" not in mapping(tool.spec.request):
             return super().bind(tool)  # written by hand, as on any HTTP backend
+        self.check_forwarding(tool.spec)
         with under("request"):
             endpoint = self._endpoint(tool.spec)
             if endpoint is None or len(mapping(tool.spec.request)) > 1:
@@ -214,11 +221,11 @@ class OpenApiAdapter(HttpAdapter):
 def _signer(endpoint: Endpoint, key_header: str | None) -> Signer:
     wants_uuid = endpoint.key and "Format: uuid." in endpoint.key.schema.get("description", "")
 
-    def sign(request: HttpRequest) -> None:
+    async def sign(request: HttpRequest, owner: Owner, wait_s: float | None) -> None:
         if key_header and wants_uuid:
             with suppress(ValueError):
                 request.headers[key_header] = str(UUID(request.headers[key_header]))
         for credential in endpoint.credentials:
-            credential.sign(request)
+            await credential.sign(request, owner, wait_s)
 
     return sign

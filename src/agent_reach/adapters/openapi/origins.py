@@ -2,13 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from time import monotonic
 from typing import Protocol
 from urllib.parse import quote, urljoin, urlsplit
 from urllib.request import url2pathname
 
+from ...net.addresses import origin_of, same_origin
 from ...net.client import HttpClient
 from ...net.guard import Guard
 from ...net.message import URL_SYNTAX, HttpRequest, TransportFailure
@@ -34,11 +35,6 @@ class Origin(Protocol):
 
 def is_url(location: str) -> bool:
     return location.lower().startswith(("http://", "https://"))
-
-
-def origin_of(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 class LocalFiles:
@@ -83,7 +79,9 @@ class LocalFiles:
 class RemoteFiles:
     """Files on the origin of one URL. `prepare` is shown each request with its URL, and may sign it."""
 
-    def __init__(self, url: str, guard: Guard, prepare: Callable[[str, HttpRequest], None]) -> None:
+    def __init__(
+        self, url: str, guard: Guard, prepare: Callable[[str, HttpRequest], Awaitable[None]]
+    ) -> None:
         self.uri = url.partition("#")[0]
         parts = urlsplit(url)
         guard.declare(url)
@@ -110,13 +108,13 @@ class RemoteFiles:
         self._fetching = asyncio.current_task()
         for _ in range(_MAX_REDIRECTS + 1):
             shown, parts = url.partition("?")[0], urlsplit(quote(url, URL_SYNTAX + "#"))
-            if origin_of(url) != origin_of(self.uri):
+            if not same_origin(url, self.uri):
                 raise Unimportable(
                     f"{shown} is not on the origin of `spec`, so it is not fetched. "
                     "If it is the document, name it as `spec`; if it is a part, save the files locally."
                 )
             request = HttpRequest("GET", parts.path or "/", [parts.query] if parts.query else [], {})
-            self._prepare(url, request)
+            await self._prepare(url, request)
             try:
                 reply = await self._client.send(
                     request, self._deadline - monotonic(), MAX_BYTES, is_write=False

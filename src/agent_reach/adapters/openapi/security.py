@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from ...config.source import Source, SpecError
 from ...core.nearest import did_you_mean
-from ...credentials.http import Credential, CredentialSettings
+from ...credentials.http import Credential
 from ...credentials.secrets import Secrets
+from ...credentials.settings import CredentialSettings
 from .document import Document
 from .loose import Json, Unimportable, listing, mapping, text
 from .settings import OpenApiSettings, SchemeSecret
@@ -47,14 +48,19 @@ class Security:
     """`credential` goes with every request. Each of `credentials` goes where its scheme is asked for."""
 
     def __init__(
-        self, document: Document, settings: OpenApiSettings, secrets: Secrets, source: Source
+        self,
+        document: Document,
+        settings: OpenApiSettings,
+        secrets: Secrets,
+        oauth: Credential | None,
+        source: Source,
     ) -> None:
         self.schemes = schemes_of(document)
         self.always: list[Credential] = []
         self._by_scheme: dict[str, Credential] = {}
         if settings.credential:
             with source.at("credential").catching():
-                self.always = [Credential(self._placed(settings.credential), secrets)]
+                self.always = [oauth or Credential(self._placed(settings.credential), secrets)]
         for name, given in settings.credentials.items():
             with source.at("credentials", name).catching():
                 given = given if isinstance(given, SchemeSecret) else SchemeSecret(secret=given)

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ...adapters.mcp.settings import is_reference
+from ...audit.log import audited
 from ...config.load import Config
 from ...credentials.outbound import Outbound
 from ...credentials.secrets import SecretUnavailable
@@ -34,6 +35,7 @@ class Keeper:
 
     def __init__(self, config: Config) -> None:
         self._outbound = Outbound.of(config)
+        self._state_dir = config.state_dir
         self.moved: dict[str, str] = {}  # by their path in the vault
 
     def keep(self, backend: str, label: str, value: str) -> str:
@@ -47,7 +49,8 @@ class Keeper:
         vault = self._outbound.vault
         try:
             for path, value in self.moved.items():
-                await vault.write(path, value)
+                async with audited(self._state_dir, "secret.set", path, "by add mcp"):
+                    await vault.write(path, value)
             yield
         except BaseException:
             with suppress(SecretUnavailable):

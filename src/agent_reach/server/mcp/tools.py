@@ -51,6 +51,8 @@ async def call_tool(gateway: Gateway, asked: Request, peer: Peer) -> Json:
     if isinstance(request, InvocationResponse):
         return _result(stamped(request, params["name"]), stateless)
     request.caller, request.peer = asked.caller, peer
+    if asked.exchange:
+        request.headers = asked.exchange.headers
     request.for_model = True
     request.session_id = request.session_id or asked.client.session_id
     if meta and type(hops := meta.get(HOPS_HEADER)) is list:
