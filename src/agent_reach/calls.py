@@ -20,6 +20,7 @@ from .pipeline import shape
 from .pipeline.ledger import LEASE_GRACE_S, Entry
 from .pipeline.lookups import Reconciler
 from .pipeline.stage import Services
+from .redaction.marks import Marks
 from .store.database import StoreUnavailable
 
 P = ParamSpec("P")
@@ -150,12 +151,15 @@ class Calls:
             await self._ledger.deny(row, "the tool was changed while it waited")
         elif caller is None or tool.refusal(caller):
             await self._ledger.deny(row, "its caller may no longer use the tool")
+        elif (arguments := await self._services.sealer.real_arguments(row)) is None:
+            await self._ledger.deny(row, "the vault has lost the key to its sensitive arguments")
         elif claim := await self._ledger.approve(
             row, decision.says("approved"), tool.deadline_ms / 1000 + LEASE_GRACE_S
         ):
             request = InvocationRequest(
-                tool=tool.name, arguments=row.given_arguments(), user=row.user, caller=caller, headers=None
+                tool=tool.name, arguments=arguments, user=row.user, caller=caller, headers=None
             )
+            request.marks = Marks.masked_in(row.given_arguments()) if row.sealed else None
             request.approved, request.entry = True, Entry(claim) if tool.ledgered else None
             answer = await self._services.invoke_tool(tool, request)
             if not tool.ledgered or (answer.never_sent and not answer.replayed):
@@ -206,6 +210,18 @@ class Calls:
         answer.call_id = claim.id
         sent = claim if answer.never_sent else await self._ledger.mark_sent(claim)
         return sent and await self._ledger.record(sent, answer)
+
+    @_or_refusal
+    @_audited
+    async def reveal(self, call_id: str, decision: Decision) -> InvocationResponse:
+        """The call with its sensitive arguments, for an operator who can't decide without them."""
+        if (row := await self._row(call_id)) is None:
+            return _not_found()
+        if row.state not in _STATES["review"]:
+            return _cannot("revealed", row)
+        record = await self._record(row, for_operator=True)
+        record.arguments = await self._services.sealer.real_arguments(row) or record.arguments
+        return record
 
     async def look_up(self, row: Row) -> None:
         """Starts the `reconcile` lookup of an unknown call, and sets the time of the next."""

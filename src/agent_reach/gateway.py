@@ -30,6 +30,7 @@ from .health import backend_health
 from .ledger.announce import Announcer
 from .ledger.keeper import Keeper
 from .ledger.ledger import Ledger
+from .ledger.sealing import Sealer
 from .ledger.sqlite import SqliteLedger
 from .pipeline import compose
 from .pipeline.stage import Services
@@ -61,6 +62,7 @@ class Gateway:
             results=ResultStore(config.settings.results),
             ledger=self._ledger,
             keeper=self._keeper,
+            sealer=Sealer(self.outbound.sealed),
             announcer=Announcer(config),
             audit=self.audit,
             registry=lambda: self.registry,

@@ -60,6 +60,20 @@ def test_every_way_of_acting_is_entered_and_can_be_read(config, backend):
     assert stat.S_IMODE((config.parent / ".reach/audit.db").stat().st_mode) == 0o600
 
 
+def test_other_operator_routes_and_secrets_are_entered_too(config):
+    with serve(config, env=ENV) as server:
+        for name in ("note", "missing"):
+            server.request("DELETE", f"/v1/tools/{name}", key=OPERATOR)
+        assert cli("secret", "set", "prod/token", "--config", config, input="its-value").returncode == 0
+        entries = server.request("GET", "/v1/audit", key=OPERATOR)[1]["entries"]
+    assert [(entry["action"], entry["target"], entry["outcome"]) for entry in entries] == [
+        ("secret.set", "prod/token", "done"),
+        ("DELETE /v1/tools/{name}", "missing", "HTTP 404"),
+        ("DELETE /v1/tools/{name}", "note", "done"),
+    ]
+    assert "its-value" not in str(entries)
+
+
 def test_an_action_that_cannot_be_entered_is_not_taken(config, backend):
     (config.parent / ".reach/audit.db").mkdir(parents=True)
     with serve(config, env=ENV) as server:

@@ -92,7 +92,7 @@ def serve(config, *arguments, env=None, command=COMMAND, port=0):
             start, env=environment(env), stdout=subprocess.PIPE, stderr=log, text=True
         ) as child:
             try:
-                url = re.search(r"http://\S+", child.stdout.readline())
+                url = re.search(r"https?://\S+", child.stdout.readline())
                 assert url, Path(log.name).read_text()
                 yield Running(child, url[0], log)
             finally:

@@ -8,6 +8,7 @@ from ..config.source import SpecError
 from ..config.tool import ToolSpec
 from ..core import verdicts
 from ..core.handler import Handler
+from ..core.patterns import TooCostly
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..mapping.selector import MISSING, Selector
@@ -41,6 +42,7 @@ SPEC = ToolSpec(
 )
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_PATTERN_ARGUMENT = re.compile(r",\s*\)")  # of `match` or `search`, once its quoted text is gone
 _ENVELOPE_BYTES = 120
 
 
@@ -54,9 +56,11 @@ def handler(results: ResultStore) -> Handler:
         stored, value = opened
         path = arguments.get("path") or "$"
         try:
-            selected = await asyncio.to_thread(_selector(path).select, value)
+            selected = await asyncio.to_thread(_selector(path).select_in_time, value)
         except SpecError as error:
             return verdicts.refused("invalid_arguments", f"path: {error}")
+        except TooCostly as error:
+            return verdicts.refused("invalid_arguments", f"path: {error}. Use a simpler one.")
         if selected is MISSING:
             message = (
                 f"The result has nothing at {path}. Start from $, which is the `result` that you were shown."
@@ -71,9 +75,11 @@ def handler(results: ResultStore) -> Handler:
 
 def _selector(path: str) -> Selector:
     """A model wrote this path, so the forms whose cost can outgrow the data are refused."""
-    syntax = _QUOTED.sub("", path)
+    syntax = _PATTERN_ARGUMENT.sub(")", _QUOTED.sub("", path))
     if "," in syntax or syntax.count("..") > 1 or syntax.count("$") > 1:
-        raise SpecError("Use at most one `..` and one `$`, and no comma. Make several simple calls instead.")
+        raise SpecError(
+            "Use at most one `..` and one `$`, and no comma in brackets. Make several simple calls instead."
+        )
     return Selector(path)
 
 

@@ -23,6 +23,7 @@ def check(config: str | None, as_json: bool) -> None:
     from ..config.load import load
     from ..config.source import ConfigError, Report
     from ..gateway import Gateway
+    from ..server.tls import Certificate
     from .advice import advise
 
     async def loaded_tools() -> "list[Tool]":
@@ -40,6 +41,11 @@ def check(config: str | None, as_json: bool) -> None:
         with suppress(ConfigError):
             tools = common.run(loaded_tools())
         caller_keys(loaded, Callers(loaded))
+        if loaded.settings.server.tls:
+            try:
+                Certificate(loaded)
+            except OSError as error:
+                loaded.source.at("server", "tls").fault(str(error))
     faults, warnings = sorted(set(report.faults)), sorted(set(report.warnings))
     assumed = {tool.name: tool.effect for tool in tools if tool.effect_assumed}
 

@@ -33,6 +33,7 @@ def calls(call_id: str | None, url: str | None, config: str | None, as_json: boo
 @click.option("--deny", is_flag=True, help="Refuse the held call.")
 @click.option("--applied", is_flag=True, help="The unknown call took effect.")
 @click.option("--not-applied", is_flag=True, help="The unknown call had no effect.")
+@click.option("--reveal", is_flag=True, help="Show its sensitive arguments. The audit log notes that.")
 @click.option("--by", metavar="NAME", help="Who decides, for the call's timeline.")
 @click.option("--note", help="Why. The caller sees it too.")
 @common.url_option
@@ -50,7 +51,9 @@ def review(
     """List the calls that wait for a person, show one, or decide on it."""
     chosen = [flag for flag, given in flags.items() if given]
     if len(chosen) > 1 or (chosen and not call_id):
-        raise click.UsageError("Give one CALL_ID and one of --approve, --deny, --applied and --not-applied.")
+        raise click.UsageError(
+            "Give one CALL_ID and one of --approve, --deny, --applied, --not-applied and --reveal."
+        )
     if not chosen:
         query = {"status": "review", "limit": 1000}
         _print(_ask(config, url, call_id, None, query), as_json, "Nothing awaits review.")

@@ -12,6 +12,7 @@ from ..access.callers import Callers
 from ..client import Client
 from ..config.load import Config, load
 from ..core.state import CALLER_KEY_FILE, OPERATOR_KEY_FILE, make_state_dir, read_key
+from ..server.tls import pinned
 
 
 def _notice(config: Config) -> Path:
@@ -47,8 +48,10 @@ def operator_client(config_path: str | None, url: str | None) -> Client | None:
     key = os.environ.get("AGENT_REACH_OPERATOR_KEY")
     if not (url and key):
         config = load(config_path)
-        url, key = url or running_url(config), key or read_key(config.state_dir / OPERATOR_KEY_FILE)
-    return _client(url, key) if url else None
+        key = key or read_key(config.state_dir / OPERATOR_KEY_FILE)
+        if not url:
+            return _own_client(config, key)
+    return _client(url, key)
 
 
 def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> Client | None:
@@ -60,11 +63,16 @@ def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> 
     key = os.environ.get("AGENT_REACH_API_KEY")
     if not url:
         config = load(config_path)
-        url = running_url(config)
-        if not url or (not key and Callers(config).exist):
+        if not key and Callers(config).exist:
             return None
-        key = key or read_key(config.state_dir / CALLER_KEY_FILE)
+        return _own_client(config, key or read_key(config.state_dir / CALLER_KEY_FILE))
     return _client(url, key)
+
+
+def _own_client(config: Config, key: str | None) -> Client | None:
+    if not (url := running_url(config)):
+        return None
+    return Client(url, key, ca=pinned(config) if config.settings.server.tls else None)
 
 
 def _client(url: str, key: str | None) -> Client:

@@ -11,17 +11,22 @@ from ..core.response import InvocationResponse
 from ..exports.turn import ToolResults
 from ..net.client import HttpClient
 from ..net.message import HttpReply, TransportFailure
-from .protocol import DEFAULT_URL, Conversation, Protocol, Send, T
+from .protocol import DEFAULT_URL, Authority, Conversation, Protocol, Send, T
 
 
 class AsyncClient:
     """Calls tools through a gateway. Tasks can share one."""
 
     def __init__(
-        self, base_url: str = DEFAULT_URL, api_key: str | None = None, *, timeout_s: float = 600
+        self,
+        base_url: str = DEFAULT_URL,
+        api_key: str | None = None,
+        *,
+        timeout_s: float = 600,
+        ca: Authority = None,
     ) -> None:
-        self._protocol = Protocol(base_url, api_key)
-        self._http = HttpClient(base_url, "unguarded", headers=self._protocol.headers)
+        self._protocol = Protocol(base_url, api_key, ca)
+        self._http = HttpClient(base_url, "unguarded", headers=self._protocol.headers, tls=self._protocol.tls)
         self._timeout_s = timeout_s
 
     async def call(

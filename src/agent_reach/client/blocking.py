@@ -14,7 +14,7 @@ from ..core.response import InvocationResponse
 from ..exports.turn import ToolResults
 from ..net.client import FRESH_S, default_tls
 from ..net.message import HttpReply, TransportFailure
-from .protocol import DEFAULT_URL, Conversation, Protocol, Send, T
+from .protocol import DEFAULT_URL, Authority, Conversation, Protocol, Send, T
 
 _CONNECT_TIMEOUT_S = 4
 
@@ -23,9 +23,14 @@ class Client:
     """Calls tools through a gateway. Threads can share one."""
 
     def __init__(
-        self, base_url: str = DEFAULT_URL, api_key: str | None = None, *, timeout_s: float = 600
+        self,
+        base_url: str = DEFAULT_URL,
+        api_key: str | None = None,
+        *,
+        timeout_s: float = 600,
+        ca: Authority = None,
     ) -> None:
-        self._protocol = Protocol(base_url, api_key)
+        self._protocol = Protocol(base_url, api_key, ca)
         self._url = urlsplit(base_url.rstrip("/"))
         self._timeout_s = timeout_s
         self._idle: deque[tuple[HTTPConnection, float]] = deque()
@@ -101,7 +106,9 @@ class Client:
 
     def _connect(self) -> HTTPConnection:
         if self._url.scheme == "https":
-            connection: HTTPConnection = HTTPSConnection(self._url.netloc, context=default_tls())
+            connection: HTTPConnection = HTTPSConnection(
+                self._url.netloc, context=self._protocol.tls or default_tls()
+            )
         else:
             connection = HTTPConnection(self._url.netloc)
         connection.timeout = _CONNECT_TIMEOUT_S

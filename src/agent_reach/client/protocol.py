@@ -1,6 +1,7 @@
 """What the clients say to a gateway and make of its replies, written once and free of I/O."""
 
 import os
+import ssl
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,10 @@ from ..net.message import HttpReply, HttpRequest, TransportFailure, is_loopback
 
 DEFAULT_URL = "http://localhost:8080"
 
+# Who vouches for the gateway's certificate: a PEM file, or a whole context. None: AGENT_REACH_CA_FILE,
+# or else the system.
+Authority = str | os.PathLike[str] | ssl.SSLContext | None
+
 _PAUSES_S = (0, 0.1, 0.4)
 
 _decode_record = msgspec.json.Decoder(CallRecord, float_hook=jsontext.exact_number).decode
@@ -38,11 +43,16 @@ Conversation = Generator[Send, HttpReply | TransportFailure, T]
 
 
 class Protocol:
-    def __init__(self, base_url: str, api_key: str | None) -> None:
+    def __init__(self, base_url: str, api_key: str | None, ca: Authority = None) -> None:
         parts = urlsplit(base_url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError(f"{base_url!r} is not a gateway's URL. Write it like {DEFAULT_URL}.")
         self._url = base_url.rstrip("/")
+        self.tls = (
+            _trusting(ca or os.environ.get("AGENT_REACH_CA_FILE") or None)
+            if parts.scheme == "https"
+            else None
+        )
         key = api_key or os.environ.get("AGENT_REACH_API_KEY")
         if not key and is_loopback(parts.hostname):
             key = read_key(Path(".reach", CALLER_KEY_FILE))
@@ -164,6 +174,15 @@ def _with_a_key(options: CallKeywords, has_one: bool = False) -> dict[str, Any]:
     if not has_one and "idempotency_key" not in given:
         given |= {"idempotency_key": new_call_id(), "key_generated": True}
     return given
+
+
+def _trusting(ca: Authority) -> ssl.SSLContext | None:
+    if ca is None or isinstance(ca, ssl.SSLContext):
+        return ca
+    try:
+        return ssl.create_default_context(cafile=ca)
+    except OSError as error:
+        raise OSError(f"{ca} can't be read as a PEM certificate: {error.strerror}.") from None
 
 
 def _saw_the_ledger(response: InvocationResponse) -> bool:

@@ -99,6 +99,8 @@ class ToolKeys(Section, kw_only=True):
     rate_limit: RateLimit | None = None
     on_repeat: Literal["allow", "confirm"] | None = None
     identity_fields: list[Text] = field(default_factory=list)
+    sensitive: list[Text] = field(default_factory=list)
+    not_sensitive: list[Text] = field(default_factory=list)  # although a schema marks them
     approval: Text | None = None  # "required", or a condition on the arguments
     precondition: Precondition | None = None
     reconcile: Lookup | None = None

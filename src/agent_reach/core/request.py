@@ -56,6 +56,7 @@ class InvocationRequest(CallOptions):
 
     call_id: str = ""
     started: float = 0.0
+    marks: Any = None  # the sensitive fields of the call that this one stands in for
     entry: Any = None  # its place in the ledger
     late_attempts: list[Any] | None = None  # tasks that timed out and still listen for an answer
     etags: dict[str, str] | None = None  # by URL: noted by a precondition's read, for its write

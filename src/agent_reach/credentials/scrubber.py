@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 # Removing a shorter value would damage ordinary replies.
-_MIN_SCRUBBED_LENGTH = 6
+MIN_SCRUBBED_LENGTH = 6
 # A call in flight may still echo a value that has since been replaced.
 _KEPT_PER_SLOT = 4
 _MAX_LOOSE = 64
@@ -25,7 +25,7 @@ class Scrubber:
         if value in values:
             return
         self._slots = self._slots | {slot: [*values, value][-(_KEPT_PER_SLOT if slot else _MAX_LOOSE) :]}
-        forms = {form for values in self._slots.values() for value in values for form in _forms(value)}
+        forms = {form for values in self._slots.values() for value in values for form in echoed_forms(value)}
         self._forms = sorted((form.encode(errors="replace") for form in forms), key=len, reverse=True)
 
     def scrub(self, content: bytes) -> bytes:
@@ -44,9 +44,9 @@ class Scrubber:
         return found or bool(self._parent and self._parent.finds(part))
 
 
-def _forms(value: str) -> set[str]:
+def echoed_forms(value: str) -> set[str]:
     """Each form in which a backend may echo it."""
-    if len(value) < _MIN_SCRUBBED_LENGTH:
+    if len(value) < MIN_SCRUBBED_LENGTH:
         return set()
     escaped, raw = json.dumps(value)[1:-1], value.encode(errors="replace")
     return {value, quote(raw, safe=""), quote_plus(raw), escaped, escaped.replace("/", "\\/")}

@@ -44,7 +44,8 @@ class Row(Struct, kw_only=True, gc=False):
     fingerprint: bytes
     twin: bytes  # the same for calls that count as repeats of each other
     looks_for_twin: bool
-    arguments: bytes
+    arguments: bytes  # with sensitive fields masked
+    sealed: bytes | None = None  # the real arguments, encrypted, if that masked any
     created: float
 
     state: State

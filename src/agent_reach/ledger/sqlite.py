@@ -38,6 +38,7 @@ MIGRATIONS = [
         "CREATE TABLE owners (id TEXT PRIMARY KEY, replied_until REAL NOT NULL)",
     ],
     ["ALTER TABLE calls ADD COLUMN caller_grant TEXT NOT NULL DEFAULT ''"],
+    ["ALTER TABLE calls ADD COLUMN sealed BLOB"],
 ]
 _TWIN_INDEXES = ("on_repeat = 'confirm'", "on_repeat != 'confirm' AND guards_until > 0")
 _GUARDED = " OR ".join(

@@ -1,9 +1,11 @@
 """RFC 9535 JSONPath."""
 
 import re
+from functools import cache
 from typing import Any, Final
 
 from ..config.source import SpecError
+from ..core import patterns
 
 MISSING: Final = object()
 
@@ -20,7 +22,7 @@ class Selector:
         import jsonpath_rfc9535
 
         try:
-            self._query = jsonpath_rfc9535.compile(path)
+            self._query = _environment().compile(path)
         except (jsonpath_rfc9535.JSONPathError, RecursionError) as error:
             raise SpecError(
                 f"{path!r} is not a JSONPath ({error}). Write it like $.items[0].id or $['odd-name']."
@@ -29,11 +31,42 @@ class Selector:
 
     def select(self, value: Any) -> Any:
         """The one value that a singular path names, or MISSING. Any other path gives a list."""
+        try:
+            return self.select_in_time(value)
+        except patterns.TooCostly:
+            return MISSING
+
+    def select_in_time(self, value: Any) -> Any:
+        """Raises `TooCostly` if a `match` or `search` runs away."""
         if self._names is not None:
             for name in self._names:
                 value = value.get(name, MISSING) if isinstance(value, dict) else MISSING
             return value
+        patterns.budget.renew()
         found = [node.value for node in self._query.finditer(value)]
         if self.is_singular:
             return found[0] if found else MISSING
         return found
+
+
+@cache
+def _environment() -> Any:
+    """The library's own `match` and `search` can backtrack for ever."""
+    from jsonpath_rfc9535 import JSONPathEnvironment
+    from jsonpath_rfc9535.function_extensions import Match
+
+    class InTime(Match):
+        def __init__(self, *, whole: bool) -> None:
+            self._whole = whole
+
+        def __call__(self, string: object, pattern: object) -> bool:
+            if not isinstance(string, str) or not isinstance(pattern, str):
+                return False
+            try:
+                return patterns.search(pattern, string, whole=self._whole)
+            except ValueError:
+                return False
+
+    environment = JSONPathEnvironment()
+    environment.function_extensions |= {"match": InTime(whole=True), "search": InTime(whole=False)}
+    return environment

@@ -8,6 +8,7 @@ from ..config.source import SpecError, under
 from ..core.nearest import did_you_mean
 from .selector import MISSING, Selector
 
+_NAME = re.compile(r"[^\W\d][\w-]*")
 _FIRST_NAME = re.compile(r"""\$(?:\.([^.\[*]+)|\[['"](.*?)['"]\])""")
 
 
@@ -18,6 +19,7 @@ def is_path(value: Any) -> bool:
 class Template:
     def __init__(self, written: Any) -> None:
         self.names: set[str] = set()  # the top-level fields that it reads
+        self.aliases: list[tuple[str, str]] = []  # each field, and the last name in its path
         self.fill = self._compile(written)
 
     def _compile(self, written: Any) -> Callable[[Any], Any]:
@@ -29,6 +31,8 @@ class Template:
         if isinstance(written, dict):
             fields = {}
             for key, item in written.items():
+                if is_path(item):
+                    self.aliases += [(key, name) for name in _NAME.findall(item)[-1:]]
                 with under(key):
                     fields[key] = self._compile(item)
             return lambda data: {key: v for key, fill in fields.items() if (v := fill(data)) is not MISSING}

@@ -38,6 +38,7 @@ class HttpClient:
         headers: dict[str, str] | None = None,
         connect_timeout_s: float = 4,
         anonymous: bool = False,
+        tls: ssl.SSLContext | None = None,  # without a guard; by default, the system's authorities
     ) -> None:
         parts = urlsplit(url)
         self._host = (parts.hostname or "").encode("idna").decode()
@@ -46,6 +47,7 @@ class HttpClient:
         self._guard = guard
         self._address = address
         self._anonymous = anonymous
+        self._tls = tls
         self._connect_timeout_s = connect_timeout_s
         self._base_path = quote(parts.path, safe=URL_SYNTAX) or "/"
         self.prefix = self._base_path.rstrip("/")
@@ -130,7 +132,7 @@ class HttpClient:
         try:
             async with asyncio.timeout(timeout_s):
                 if guard == "unguarded":
-                    tls = await asyncio.to_thread(default_tls) if self._secure else None
+                    tls = (self._tls or await asyncio.to_thread(default_tls)) if self._secure else None
                     route |= {"host": self._host, "port": self._port}
                 else:
                     tls = await guard.tls(anonymous=self._anonymous) if self._secure else None

@@ -39,6 +39,7 @@ def stage(tool: Tool, services: Services) -> Stage:
                 max_nesting=services.limits.nesting,
                 renaming=renaming,
                 as_shown=as_shown,
+                quotes_values=not tool.marks_for(request),
             )
             request.arguments = repair.mend({} if given in (None, "") else given, schema.outline)
         except GivenTwice as error:
@@ -46,6 +47,8 @@ def stage(tool: Tool, services: Services) -> Stage:
         if takes_repeat_of:
             _lift_repeat_of(request)
         problems = _problems(schema, request.arguments, large)
+        if marks := tool.marks_for(request):
+            problems = list(map(marks.discreet, problems))
         if as_shown:
             problems = [schema.renamed(problem, renaming.shown) for problem in problems]
         sentences = " ".join(problem.sentence("The arguments") for problem in problems)

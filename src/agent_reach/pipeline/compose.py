@@ -22,6 +22,7 @@ from . import (
     observe,
     precondition,
     rate_limit,
+    redact,
     retry,
     rules,
     shape,
@@ -41,6 +42,7 @@ ORDER: list[Callable[[Tool, Services], Stage | None]] = [
     shape.stage,  # above all that sends, so a shaping fault can never cause a second send
     cache.stage,  # holds whole results, and never a substitute's
     ledger.stage,  # one row covers all attempts
+    redact.stage,  # below the ledger, so that nothing sensitive is stored
     approval.stage,  # below the ledger, so a replay doesn't ask again
     precondition.stage,  # after approval, which may take hours
     budget.stage,  # a replay, or a call that was held back, pays nothing

@@ -10,7 +10,7 @@ from ..mapping.template import check_names
 from ..registry.registry import Registry
 from ..registry.tool import Tool
 from ..registry.versions import serving
-from .handover import Handover, gives_way, is_outage, targets
+from .handover import Handover, carried, gives_way, is_outage, targets
 from .stage import Services, Stage
 
 
@@ -25,6 +25,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
             check_names(arguments.names if arguments else set(), tool.argument_names)
 
     async def fall_back(request: InvocationRequest, first: InvocationResponse) -> InvocationResponse:
+        request.marks = carried(tool.marks_for(request), substitutes)
         handover = Handover(request, services)
         handover.failed(tool.name, first)
         for name, mapping in substitutes:

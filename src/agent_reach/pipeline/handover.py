@@ -1,6 +1,6 @@
 """Passes a call on to other targets, one after another, for a tool's fallback or a policy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import ceil
 from time import monotonic
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger import answers
 from ..mapping.template import Template
+from ..redaction.marks import Marks
 from ..registry.tool import Tool
 from ..store.database import StoreUnavailable
 from .review import hold_for_review
@@ -42,6 +43,12 @@ def targets(written: Sequence[str | Substitute]) -> list[Target]:
                     Target(entry.tool, None if entry.arguments is None else Template(entry.arguments))
                 )
     return found
+
+
+def carried(marks: Marks, chain: Iterable[Target]) -> Marks:
+    """The marks, under every name that the targets' mappings give their fields."""
+    aliases = [pair for target in chain if target.arguments for pair in target.arguments.aliases]
+    return marks.through(aliases) if marks and aliases else marks
 
 
 def is_outage(response: InvocationResponse) -> bool:
@@ -78,6 +85,7 @@ class Handover:
             fresh=first.fresh,
             peer=first.peer,
             headers=first.headers,
+            marks=first.marks,
             idempotency_key=f"{first.call_id} via {len(self.failures)}",
             key_generated=first.correlation_id is not None,
             correlation_id=first.correlation_id,

@@ -4,7 +4,9 @@ import asyncio
 import copy
 import logging
 from contextlib import suppress
+from functools import partial
 from time import monotonic
+from typing import Any
 
 from ..config.source import SpecError, under
 from ..core.handler import Handler
@@ -16,10 +18,11 @@ from ..ledger.identity import canonical, digest
 from ..ledger.row import Row
 from ..mapping.projection import Fields
 from ..mapping.template import check_names
+from ..redaction.marks import Marks
 from ..registry.tool import Tool
 from ..store.database import StoreUnavailable
 from .lookups import Reconciler
-from .stage import Services, Stage
+from .stage import LARGE_BYTES, Services, Stage
 
 log = logging.getLogger("agent_reach")
 
@@ -79,6 +82,14 @@ def sent_stage(tool: Tool, services: Services) -> Stage | None:
     return Stage("mark_sent", "stored before the first byte leaves", wrap)
 
 
+async def sealed(services: Services, draft: Row, marks: Marks, arguments: dict[str, Any]) -> Row:
+    """The row as it may be stored. Raises `StoreUnavailable`."""
+    taken: list[Any] = []
+    mask = partial(marks.mask_arguments, arguments, taken)
+    masked = await asyncio.to_thread(mask) if len(draft.arguments) > LARGE_BYTES else mask()
+    return await services.sealer.seal(draft, canonical(masked)) if taken else draft
+
+
 class _Recorder:
     def __init__(self, tool: Tool, services: Services) -> None:
         self._tool = tool
@@ -94,6 +105,8 @@ class _Recorder:
                 self._identity = Fields(fields)
 
     def wrap(self, inner: Handler) -> Handler:
+        has_marks = bool(self._tool.marks)
+
         async def run(
             request: InvocationRequest, draft: Row, answer: asyncio.Future[InvocationResponse]
         ) -> None:
@@ -111,6 +124,12 @@ class _Recorder:
         async def ledger(request: InvocationRequest) -> InvocationResponse:
             request.entry = request.entry or Entry()
             draft = request.entry.row or self._draft(request)
+            if (has_marks or request.marks) and not request.entry.row:
+                try:
+                    marks = self._tool.marks_for(request)
+                    draft = await sealed(self._services, draft, marks, request.arguments)
+                except StoreUnavailable as error:
+                    return answers.store_unavailable(error)
             # In a task of its own, so that a caller who goes away can't cut a write short.
             answer: asyncio.Future[InvocationResponse] = self._keeper.loop.create_future()
             task = self._keeper.finish(run(request, draft, answer))

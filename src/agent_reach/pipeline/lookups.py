@@ -1,6 +1,7 @@
 """A read that a write declares: to check state before it, or to find its effect after it."""
 
 from collections import ChainMap
+from contextlib import suppress
 from typing import Any
 
 from ..config.source import under
@@ -13,8 +14,12 @@ from ..core.response import InvocationResponse, failure
 from ..ledger.row import Row
 from ..mapping.condition import Condition, Undecidable
 from ..mapping.template import Template, check_names
+from ..redaction.answers import Redaction
+from ..redaction.marks import Marks
 from ..registry.registry import Registry
 from ..registry.tool import Tool
+from ..store.database import StoreUnavailable
+from .redact import redacted
 from .stage import Services
 
 
@@ -53,7 +58,7 @@ class DeclaredRead:
 class Reconciler:
     def __init__(self, tool: Tool, services: Services) -> None:
         assert tool.spec.reconcile is not None
-        self._name = tool.spec.reconcile.tool
+        self._tool, self._sealer = tool, services.sealer
         with under("reconcile"):
             self._read = DeclaredRead(tool.spec.reconcile, services)
 
@@ -61,7 +66,11 @@ class Reconciler:
         self, row: Row, caller: Caller, timeout_ms: int | None = None
     ) -> InvocationResponse | None:
         """A success if the effect is found. Not finding it proves nothing: the write may yet land."""
-        given = row.given_arguments()
+        given = None
+        with suppress(StoreUnavailable):
+            given = await self._sealer.real_arguments(row)
+        if given is None:
+            return None
         answer = await self._read.read(row.id, given, caller=caller, user=row.user, timeout_ms=timeout_ms)
         if answer.status != "succeeded" or not self._read.holds(answer.payload, row.id, given):
             return None
@@ -69,7 +78,12 @@ class Reconciler:
         found.warnings.append(
             f"The backend's reply was lost, but {answer.tool} found the effect. This is its data."
         )
-        return found
+        marks = (
+            self._tool.marks.joined(Marks.masked_in(row.given_arguments()))
+            if row.sealed
+            else self._tool.marks
+        )
+        return await redacted(Redaction(marks, given), found) if marks else found
 
 
 def check_lookups(tool: Tool, registry: Registry, *, strict: bool) -> None:

@@ -13,7 +13,7 @@ from ..ledger.admission import Answered, admit
 from ..ledger.identity import canonical, digest
 from ..ledger.row import Row
 from ..registry.tool import Tool
-from .ledger import LEASE_GRACE_S
+from .ledger import LEASE_GRACE_S, sealed
 from .stage import Services
 
 
@@ -43,6 +43,8 @@ async def hold_for_review(
         owner=ledger.store.owner,
         due=now + LEASE_GRACE_S,
     )
+    if marks := tool.marks_for(request) if tool else request.marks:
+        draft = await sealed(services, draft, marks, arguments)
     claim = await admit(ledger, ledger.steps.begin(draft), request.deadline)
     if isinstance(claim, Answered):
         return claim.response

@@ -9,12 +9,13 @@ from msgspec import UNSET
 from ..config.source import under
 from ..core.binary import is_binary, media_in
 from ..core.handler import Handler
-from ..core.jsontext import encode
+from ..core.jsontext import encode, excerpt
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..mapping.projection import Fields, Summary
 from ..mapping.selector import MISSING, Selector
 from ..mapping.transform import Collision, Reshaper
+from ..redaction.marks import MASK
 from ..registry.tool import Tool, compile_schema
 from ..results.preview import BYTES_PER_TOKEN, Preview
 from .stage import LARGE_BYTES, Services, Stage
@@ -151,7 +152,8 @@ class Projection:
 
     def _check(self, response: InvocationResponse) -> None:
         for problem in self._schema.first_problems(response.payload)[:3]:
-            response.warnings.append(f"The result differs from output_schema: {problem.sentence('It')}")
+            if problem.got != excerpt(MASK):
+                response.warnings.append(f"The result differs from output_schema: {problem.sentence('It')}")
 
     def _summarise(self, response: InvocationResponse) -> None:
         response.summary = self._summary(response.payload)

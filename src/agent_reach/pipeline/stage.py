@@ -15,6 +15,7 @@ from ..core.response import InvocationResponse
 from ..ledger.announce import Announcer
 from ..ledger.keeper import Keeper
 from ..ledger.ledger import Ledger
+from ..ledger.sealing import Sealer
 from ..registry.registry import Registry
 from ..registry.rules import Rule
 from ..registry.tool import Tool
@@ -35,6 +36,7 @@ class Services:
     results: ResultStore
     ledger: Ledger
     keeper: Keeper
+    sealer: Sealer
     announcer: Announcer
     audit: AuditLog
     registry: Callable[[], Registry]  # as it is now

@@ -15,6 +15,7 @@ from ..core.request import InvocationRequest
 from ..exports.schemas import ListedSchemas
 from ..ledger.identity import canonical, digest
 from ..ledger.row import OnRepeat
+from ..redaction.marks import Marks
 from ..results.sessions import StepOutput
 from ..schema.outline import Outline
 from ..schema.renaming import Renaming
@@ -82,6 +83,13 @@ class Tool:
     def refusal(self, caller: Caller) -> str | None:
         """Built-in tools are everyone's: each shows a caller only what is its own."""
         return None if self.built_in else caller.refusal(self.name, self.spec.scopes)
+
+    @cached_property
+    def marks(self) -> Marks:
+        return Marks.of(self.spec)
+
+    def marks_for(self, request: InvocationRequest) -> Marks:
+        return self.marks.joined(request.marks) if request.marks else self.marks
 
     @cached_property
     def withheld(self) -> frozenset[str]:

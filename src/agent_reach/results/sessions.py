@@ -9,10 +9,12 @@ from ..config.source import SpecError
 from ..core import jsontext
 from ..core.request import InvocationRequest
 from ..mapping.selector import MISSING, Selector
+from ..redaction.marks import MASK
 from .memory import Memory
 
 _SOURCE = re.compile(r"(?:steps\.)?(.+?)\.output((?:[.\[].*)?)")
 _PREVIOUS = "previous_step"
+_UNUSABLE = (MISSING, MASK)
 
 
 class StepOutput(NamedTuple):
@@ -60,7 +62,7 @@ class Sessions:
         for name, selector in self.wanted:
             if name in names:
                 session.named[name] = step
-            if (name in names or name == _PREVIOUS) and (value := selector.select(output)) is not MISSING:
+            if (name in names or name == _PREVIOUS) and (value := selector.select(output)) not in _UNUSABLE:
                 step.values[selector.path] = jsontext.encode(value)
         session.recent[:] = [step, *(earlier for earlier in session.recent if earlier.tool != step.tool)][:2]
         size = sum(

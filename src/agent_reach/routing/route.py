@@ -1,6 +1,7 @@
 """One action on its way through the targets of the policies that match it."""
 
 from collections.abc import Callable
+from functools import reduce
 from time import monotonic
 from typing import Any
 
@@ -8,8 +9,9 @@ from ..config.policy import LOCAL_CACHE, MANUAL_REVIEW
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger.identity import canonical, digest
-from ..pipeline.handover import Handover, Target, gives_way, is_outage
+from ..pipeline.handover import Handover, Target, carried, gives_way, is_outage
 from ..pipeline.stage import Services
+from ..redaction.marks import Marks
 from ..registry.tool import Tool
 from ..registry.versions import serving
 from .expectation import Expectation
@@ -44,6 +46,12 @@ class Route:
     def tools(self) -> list[Tool]:
         """Those that may serve it."""
         return list(self._tools.values())
+
+    @property
+    def marks(self) -> Marks:
+        """What is sensitive to one target is so to the action, and to all of them."""
+        marks = reduce(Marks.joined, (tool.marks for tool in self.tools if tool.marks), Marks())
+        return carried(marks, (target for policy in self._policies for target in policy.chain))
 
     @property
     def may_be_reviewed(self) -> bool:

@@ -67,6 +67,7 @@ class Router:
         facts = {"action_type": action.action_type, "params": action.params, "caller": request.caller.name}
         if policies := [policy for policy in self.policies if policy.match.fits(**facts)]:
             request.route = route = Route(request, policies, expectation, self._services, self._as_idempotent)
+            request.marks = route.marks
             response = await self._path(action.action_type, *_strictest(route))(request)
         elif self._services.registry().find(action.action_type):
             response = await self._services.invoke(request)

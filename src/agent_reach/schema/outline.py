@@ -51,7 +51,7 @@ class Outline:
         self._fields: dict[str, Outline] = {}
 
     @cached_property
-    def _parts(self) -> list[dict[str, Any]]:
+    def parts(self) -> list[dict[str, Any]]:
         """Every schema object that applies here without descending into the value."""
         parts: dict[int, dict[str, Any]] = {}
         pending = list(self._schemas)
@@ -94,59 +94,59 @@ class Outline:
     @cached_property
     def choices(self) -> list[Any]:
         """The enumerated values, unless some branch also takes free text."""
-        if any(part.get("type") == "string" and not part.keys() & {"enum", "const"} for part in self._parts):
+        if any(part.get("type") == "string" and not part.keys() & {"enum", "const"} for part in self.parts):
             return []
-        listed = [value for part in self._parts for value in part.get("enum", ())]
-        return listed + [part["const"] for part in self._parts if "const" in part]
+        listed = [value for part in self.parts for value in part.get("enum", ())]
+        return listed + [part["const"] for part in self.parts if "const" in part]
 
     @cached_property
     def required(self) -> frozenset[str]:
-        return frozenset(name for part in self._parts for name in _names(part.get("required")))
+        return frozenset(name for part in self.parts for name in _names(part.get("required")))
 
     @cached_property
     def declared(self) -> dict[str, None]:
         """The field names that the schema mentions, in order."""
-        listed = [name for part in self._parts for name in part.get("properties", ())]
+        listed = [name for part in self.parts for name in part.get("properties", ())]
         return dict.fromkeys([*listed, *sorted(self.required)])
 
     @cached_property
     def closed(self) -> bool:
         """Whether the schema lists its fields and doesn't explicitly allow others."""
-        if any(part.get(keyword, False) is not False for part in self._parts for keyword in _OPENERS):
+        if any(part.get(keyword, False) is not False for part in self.parts for keyword in _OPENERS):
             return False
         # Empty `properties` mean "no arguments" at the root, but a free-form object further down.
         return any(
             part.get("properties")
             or part.get("additionalProperties") is False
             or (self._is_root and "properties" in part)
-            for part in self._parts
+            for part in self.parts
         )
 
     def field(self, name: str) -> "Outline":
         if name not in self.declared:
             return self._other_fields
         if name not in self._fields:
-            listed = [part["properties"][name] for part in self._parts if name in part.get("properties", ())]
+            listed = [part["properties"][name] for part in self.parts if name in part.get("properties", ())]
             self._fields[name] = self._child(listed)
         return self._fields[name]
 
     @cached_property
     def _other_fields(self) -> "Outline":
-        if any("patternProperties" in part for part in self._parts):
+        if any("patternProperties" in part for part in self.parts):
             return self._child([])
-        return self._child([p["additionalProperties"] for p in self._parts if p.get("additionalProperties")])
+        return self._child([p["additionalProperties"] for p in self.parts if p.get("additionalProperties")])
 
     @cached_property
     def items(self) -> "Outline":
-        if any("prefixItems" in part or isinstance(part.get("items"), list) for part in self._parts):
+        if any("prefixItems" in part or isinstance(part.get("items"), list) for part in self.parts):
             return self._child([])
-        return self._child([part["items"] for part in self._parts if "items" in part])
+        return self._child([part["items"] for part in self.parts if "items" in part])
 
     @cached_property
     def any_entry(self) -> "Outline":
         """All that may apply to an item or an undeclared field, with tuples and patterns."""
         schemas = []
-        for part in self._parts:
+        for part in self.parts:
             for keyword in ("items", "prefixItems", "additionalItems", "additionalProperties"):
                 given = part.get(keyword, [])
                 schemas += given if isinstance(given, list) else [given]
@@ -170,7 +170,7 @@ class Outline:
 
     @cached_property
     def _has_structure(self) -> bool:
-        return any(part.keys() & {"properties", "additionalProperties", "items"} for part in self._parts)
+        return any(part.keys() & {"properties", "additionalProperties", "items"} for part in self.parts)
 
     @cached_property
     def _structured_fields(self) -> list[tuple[str, "Outline"]]:

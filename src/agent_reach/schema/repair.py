@@ -21,7 +21,9 @@ class Repair:
         max_nesting: int,
         renaming: Renaming | None = None,
         as_shown: bool = False,
+        quotes_values: bool = True,
     ) -> None:
+        self._quotes_values = quotes_values
         self._renaming = renaming or Renaming({})
         self._shown = self._renaming.shown if as_shown else {}  # the names to use in the notes
         self._drop_undeclared = drop_undeclared
@@ -49,7 +51,7 @@ class Repair:
             matches = {c for c in outline.choices if isinstance(c, str) and c.casefold() == folded}
             if len(matches) == 1:
                 value = matches.pop()
-                self._note(path, f"was read as {value!r}.")
+                self._note(path, f"was read as {value!r}." if self._quotes_values else "was respelt.")
         return value
 
     def _mend_fields(self, value: dict[str, Any], outline: Outline, path: Path) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Validation whose errors name the field, the constraint and the value wanted."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jsonschema_rs
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..core import patterns
 from ..core.jsontext import excerpt
 from ..core.paths import Path, renamed, spell
 from .outline import Outline
@@ -66,30 +67,74 @@ class Problem(Struct, frozen=True):
         return {"field": spell(self.path), "constraint": self.constraint, "wanted": self.wanted.strip()}
 
 
+_TOO_COSTLY = Problem((), "pattern", "quick to check against the schema's patterns", "too long or repetitive")
+_LINEAR = jsonschema_rs.RegexOptions()
+
+
+class _Pattern:
+    """The `pattern` keyword, for a schema in which one can backtrack. The library's limit counts steps,
+    each of which may scan the whole text: `(?=.*x)` takes it seconds on 100 KB."""
+
+    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:
+        self._pattern = value
+        self._linear: Callable[[Any], bool] | None
+        try:
+            self._linear = jsonschema_rs.validator_for({"pattern": value}, pattern_options=_LINEAR).is_valid
+        except jsonschema_rs.ValidationError:
+            self._linear = None
+            patterns.compiled(value)
+
+    def validate(self, instance: Any) -> None:
+        if isinstance(instance, str):
+            matches = self._linear(instance) if self._linear else patterns.search(self._pattern, instance)
+            if not matches:
+                raise ValueError(self._pattern)
+
+
 class Schema:
     """A compiled JSON Schema. References never leave the document."""
 
     def __init__(self, schema: dict[str, Any], *, formats: bool = False) -> None:
+        options: dict[str, Any] = {"offline": True, "validate_formats": formats}
         try:
-            self._validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=formats)
+            try:
+                self._validator = jsonschema_rs.validator_for(schema, pattern_options=_LINEAR, **options)
+                self.accepts = self._validator.is_valid
+            except jsonschema_rs.ValidationError:  # lookaround and backreferences need backtracking
+                jsonschema_rs.validator_for(schema, **options)  # raises, if that was not the cause
+                self._validator = jsonschema_rs.validator_for(
+                    schema, keywords={"pattern": _Pattern}, **options
+                )
+                self.accepts = self._accepts_in_time
         except jsonschema_rs.ValidationError as error:
             raise InvalidSchema(error.message, tuple(error.instance_path)) from None
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise InvalidSchema(str(error), ()) from None
-        self.accepts = self._validator.is_valid
         self.outline = Outline([schema], schema)
 
+    def _accepts_in_time(self, instance: Any) -> bool:
+        """Under `not` or `if`, a match that was given up could pass for a verdict."""
+        patterns.budget.renew()
+        return self._validator.is_valid(instance) and not patterns.budget.spent
+
     def problems(self, value: Any) -> Iterator[Problem]:
-        for error in self._validator.iter_errors(value):
+        patterns.budget.renew()
+        errors = self._validator.iter_errors(value)
+        if patterns.budget.spent:
+            yield _TOO_COSTLY
+            return
+        for error in errors:
             yield from self._explain(error)
 
     def first_problems(self, value: Any) -> list[Problem]:
         """Stops at the first error: a large value can hold a million."""
+        patterns.budget.renew()
+        found = []
         try:
             self._validator.validate(value)
         except jsonschema_rs.ValidationError as error:
-            return list(self._explain(error))
-        return []
+            found = list(self._explain(error))
+        return [_TOO_COSTLY] if patterns.budget.spent else found
 
     def _explain(self, error: jsonschema_rs.ValidationError) -> Iterator[Problem]:
         path, keyword, limit = tuple(error.instance_path), error.kind.name, error.kind.value

@@ -30,6 +30,7 @@ class CallRoutes:
             self._decision("approve", calls.approve, Decision, "Approve a held call, and run it."),
             self._decision("deny", calls.deny, Decision, "Deny a held call."),
             self._decision("resolve", calls.resolve, Resolution, "Settle an unknown outcome."),
+            self._decision("reveal", calls.reveal, Decision, "Show a call's sensitive arguments."),
         ]
 
     async def newest(self, exchange: Exchange) -> Reply:

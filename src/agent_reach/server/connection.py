@@ -5,6 +5,9 @@ and body with a system call each. Either would add a tenth to the cost of a call
 """
 
 import asyncio
+from collections.abc import Iterable
+from itertools import islice
+from time import monotonic
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -13,6 +16,7 @@ from ..config.settings import ServerSettings
 
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_HEADERS = 200
+_CANDIDATES = 200  # of the connections, when one must be dropped
 _MIN_BYTES_PER_S = 8 * 1024  # a body earns more time at this rate
 _TOO_SLOW = b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
@@ -46,6 +50,7 @@ class WatchedProtocol(HttpToolsProtocol):
         super().__init__(*args, **kwargs)
         self._timeout_s = settings.client_timeout_ms / 1000
         self._max_connections = settings.max_connections
+        self._opened = monotonic()
         self._overhead = 0  # bytes since the last that were a body's or ended a head
         self._body_bytes = 0
         self._awaited: tuple[Any, float, int] | None = None  # a request, since when, and `_body_bytes` then
@@ -57,8 +62,20 @@ class WatchedProtocol(HttpToolsProtocol):
         self.app_state = {"connection": self.connection}
         self.transport = cast(asyncio.Transport, self.connection)
         if len(self.connections) > self._max_connections:
-            self.connections.discard(self)
-            transport.abort()
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """Idle and slow clients give way, or they could keep everyone out. With none, this one does."""
+        others = cast(Iterable[WatchedProtocol], islice(self.connections, _CANDIDATES))
+        waiting = (other for other in others if not other._is_served())
+        dropped = min(waiting, key=lambda other: other._opened, default=self)
+        self.connections.discard(dropped)
+        dropped.transport.abort()
+
+    def _is_served(self) -> bool:
+        """Whether the next move is the gateway's."""
+        cycle = self.cycle
+        return bool(cycle and not cycle.response_complete and (not cycle.more_body or self.flow.read_paused))
 
     def data_received(self, data: bytes) -> None:
         cycle, body_bytes = self.cycle, self._body_bytes
@@ -84,10 +101,8 @@ class WatchedProtocol(HttpToolsProtocol):
             self.transport.close()
 
     def _sends_slowly(self, now: float) -> bool:
-        cycle = self.cycle
-        answering = cycle is not None and not cycle.response_complete
-        ours = answering and (not cycle.more_body or self.flow.read_paused)
-        if ours or self.timeout_keep_alive_task:
+        answering = self.cycle is not None and not self.cycle.response_complete
+        if self._is_served() or self.timeout_keep_alive_task:
             self._awaited = None
             return False
         if self._awaited is None or self._awaited[0] is not self.scope:

@@ -32,6 +32,7 @@ class InstanceRoutes:
                 "Register or renew an instance.",
                 Registration,
                 Lease,
+                audits_itself=True,  # a renewal every few seconds would bury the log
             ),
             Route("DELETE", _PATH, "caller or operator", self.leave, "Remove an instance.", reply=dict),
         ]

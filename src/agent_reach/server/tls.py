@@ -12,11 +12,27 @@ log = logging.getLogger("agent_reach")
 _CHECK_S = 1
 
 
+def _files(config: Config) -> list[Path]:
+    tls = config.settings.server.tls
+    assert tls is not None
+    return [config.folder / Path(name).expanduser() for name in (tls.cert, tls.key or tls.cert)]
+
+
+def pinned(config: Config) -> ssl.SSLContext:
+    """For a command on this machine, which dials loopback, a name that the certificate rarely has.
+    It trusts the gateway's own certificate, and nothing else."""
+    text = _files(config)[0].read_text("ascii", "ignore")
+    leaf = ssl.PEM_HEADER + text.partition(ssl.PEM_HEADER)[2].partition(ssl.PEM_FOOTER)[0] + ssl.PEM_FOOTER
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.load_verify_locations(cadata=leaf)
+    return context
+
+
 class Certificate:
     def __init__(self, config: Config) -> None:
-        assert config.settings.server.tls is not None
-        tls = config.settings.server.tls
-        self._files = [config.folder / Path(name).expanduser() for name in (tls.cert, tls.key or tls.cert)]
+        self._files = _files(config)
         self._stamp = self._stamp_now()
         self.context = self._current = self._load()
         self.context.sni_callback = self._choose  # runs at every handshake, with or without a name

@@ -20,7 +20,7 @@ from .master import KeyFile, MasterKey
 log = logging.getLogger("agent_reach")
 
 T = TypeVar("T")
-Kind = Literal["secret", "token", "client", "link", "sign-in"]
+Kind = Literal["secret", "key", "token", "client", "link", "sign-in"]
 
 _MAX_EXPIRING = 10_000
 _LOCK_WAIT_S = 30

@@ -65,11 +65,11 @@ class Service:
                 "resources/subscribe": self.changes.subscribe,
                 "resources/unsubscribe": self.changes.unsubscribe,
             }
-        self._methods = {False: common | handshake, True: common | stateless}
+        self.methods = {False: common | handshake, True: common | stateless}
 
     async def answer(self, request: Request) -> Json | RpcError | None:
         """None if the client has cancelled it. `request.task` is the task that awaits this."""
-        method = self._methods[request.stateless].get(request.method)
+        method = self.methods[request.stateless].get(request.method)
         if method is None:
             return RpcError(protocol.METHOD_NOT_FOUND, f"There is no method {excerpt(request.method)}.")
         running = request.client.requests
