@@ -3,6 +3,7 @@
 import gc
 import json
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import httpx2
@@ -11,11 +12,21 @@ from fastmcp import FastMCP
 from starlette.responses import Response
 
 spec = json.loads(Path(sys.argv[1]).read_text())
+ports = cycle([httpx2.URL(each["url"]).port for each in spec["servers"]])
+
+
+async def round_robin(request):
+    request.url = request.url.copy_with(port=next(ports))
+
+
 server = FastMCP.from_openapi(
     spec,
     # The default pool keeps 20 connections, fewer than the load needs.
     client=httpx2.AsyncClient(
-        base_url=spec["servers"][0]["url"], limits=httpx2.Limits(max_keepalive_connections=100)
+        base_url=spec["servers"][0]["url"],
+        limits=httpx2.Limits(max_keepalive_connections=100),
+        timeout=spec.get("x-timeout-s", 5),
+        event_hooks={"request": [round_robin] if len(spec["servers"]) > 1 else []},
     ),
     validate_output=False,
     forward_client_headers=False,

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,10 +38,10 @@ class Machine:
 
 
 @contextmanager
-def prepare_machine() -> Iterator[Machine]:
+def prepare_machine(programs: Iterable[str] = DEBIAN_PACKAGES) -> Iterator[Machine]:
     if sys.platform != "linux" or len(cores := sorted(os.sched_getaffinity(0))) < 2:
         raise BenchmarkError("The benchmarks need Linux and two cores, to keep server and load apart.")
-    if missing := [name for name in DEBIAN_PACKAGES if not shutil.which(name, path=SEARCH_PATH)]:
+    if missing := [name for name in programs if not shutil.which(name, path=SEARCH_PATH)]:
         packages = " ".join(DEBIAN_PACKAGES[name] for name in missing)
         raise BenchmarkError(
             f"Not found: {', '.join(missing)}. On Debian or Ubuntu: sudo apt-get install {packages}"

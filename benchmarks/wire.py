@@ -27,8 +27,8 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes = b""
 
-    def send(self) -> Reply:
-        with closing(HTTPConnection("127.0.0.1", self.port, timeout=10)) as connection:
+    def send(self, timeout_s: float = 10) -> Reply:
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=timeout_s)) as connection:
             connection.request(self.method, self.path, self.body or None, self.headers)
             response = connection.getresponse()
             return Reply(response.status, response.headers, response.read().decode())
