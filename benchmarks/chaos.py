@@ -16,6 +16,7 @@ from pathlib import Path
 
 from agent_reach import AsyncClient
 
+from .instance import Instance
 from .processes import free_port
 
 CALLERS = 32
@@ -32,27 +33,17 @@ class Backend:
         self.faults = 0
         self._faulty_share, self._rng = faulty_share, rng
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
-            while True:
-                await reader.readuntil(b"\r\n\r\n")
-                payment = json.loads(await reader.readuntil(b"}"))["payment"]
-                self.effects[payment] += 1
-                fault = (
-                    self._rng.choice(["drop", "stall", "500"])
-                    if self._rng.random() < self._faulty_share
-                    else None
-                )
-                self.faults += fault is not None
-                if fault == "drop":
-                    break
-                await asyncio.sleep(
-                    2 * TIMEOUT_MS / 1000 if fault == "stall" else self._rng.uniform(0, 0.005)
-                )
-                body = json.dumps({"payment": payment, "receipt": self._rng.getrandbits(48)})
-                head = f"HTTP/1.1 {500 if fault == '500' else 200} -\r\ncontent-length: {len(body)}\r\n\r\n"
-                writer.write((head + body).encode())
-        writer.close()
+    async def answer(self, _target: str, body: bytes) -> tuple[int, object] | None:
+        payment = json.loads(body)["payment"]
+        self.effects[payment] += 1
+        fault = (
+            self._rng.choice(["drop", "stall", "500"]) if self._rng.random() < self._faulty_share else None
+        )
+        self.faults += fault is not None
+        if fault == "drop":
+            return None
+        await asyncio.sleep(2 * TIMEOUT_MS / 1000 if fault == "stall" else self._rng.uniform(0, 0.005))
+        return 500 if fault == "500" else 200, {"payment": payment, "receipt": self._rng.getrandbits(48)}
 
 
 class Node:
@@ -113,8 +104,8 @@ async def keep_killing(
 async def run(options: argparse.Namespace, folder: Path) -> bool:
     rng = random.Random(options.seed)
     backend = Backend(options.faults, rng)
-    listener = await asyncio.start_server(backend.serve, "127.0.0.1", 0)
-    url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+    bank = Instance(backend.answer)
+    await bank.start()
     tool = {
         "name": "pay",
         "backend": "bank",
@@ -123,7 +114,7 @@ async def run(options: argparse.Namespace, folder: Path) -> bool:
         "deadline_ms": 10_000,
     }
     config = folder / "reach-config.yaml"
-    config.write_text(json.dumps({"backends": {"bank": {"type": "http", "url": url}}, "tools": [tool]}))
+    config.write_text(json.dumps({"backends": {"bank": {"type": "http", "url": bank.url}}, "tools": [tool]}))
     nodes, first, final = [Node(config) for _ in range(2)], {}, {}
     await asyncio.gather(*(node.start() for node in nodes))
     try:
@@ -137,7 +128,7 @@ async def run(options: argparse.Namespace, folder: Path) -> bool:
         await pay_all(nodes, options.writes, rng, final)  # every key again, after a last kill of all
     finally:
         await asyncio.gather(*(node.kill() for node in nodes))
-        listener.close()
+        bank.kill()
 
     effects, statuses = backend.effects, Counter(answer.status for answer in final.values())
     faults = {
