@@ -18,7 +18,7 @@ from agent_reach import Gateway
 from agent_reach.config.source import ConfigError
 
 from support.backend import Backend, eventually, free_port, reply
-from support.gateways import cli, config_for, embedded, tool, write_config
+from support.gateways import ROOT, cli, config_for, embedded, tool, write_config
 from support.network import FakeNetwork
 
 PUBLIC, OTHER_PUBLIC = "93.184.216.34", "93.184.216.35"
@@ -60,7 +60,8 @@ async def test_a_name_that_leads_to_a_metadata_address_is_refused(tmp_path, addr
 
 @pytest.mark.parametrize("host", ["169.254.169.254", "[::ffff:a9fe:a9fe]", *SPELLINGS])
 async def test_a_metadata_address_is_refused_in_any_spelling_until_it_is_named(tmp_path, backend, host):
-    answer, network = await one_call(embedded(tmp_path, f"http://{host}", tool()))
+    answer, network = await one_call(gateway := embedded(tmp_path, f"http://{host}", tool()))
+    assert "will be refused" in str(gateway.config.report.warnings)
     assert (answer.error.code, network.dialled, network.asked) == ("egress_denied", [], [])
     named = embedded(tmp_path, f"http://{host}", tool(), api={"allow_hosts": ["169.254.169.254"]})
     answer, _ = await one_call(named, servers={"169.254.169.254": backend})
@@ -396,3 +397,13 @@ def test_faulty_settings_fail_the_load(tmp_path, sections, said):
     with pytest.raises(ConfigError, match=said) as raised:
         embedded(tmp_path, "http://api.test", **sections)
     assert "hunter2" not in str(raised.value)
+
+
+def test_only_the_python_client_goes_unguarded():
+    source = ROOT / "src/agent_reach"
+    using = {
+        path.relative_to(source).as_posix()
+        for path in source.rglob("*.py")
+        if '"unguarded"' in path.read_text("utf-8")
+    }
+    assert using == {"net/client.py", "client/asynchronous.py"}

@@ -22,7 +22,7 @@ _owner_option = click.option("--caller", metavar="NAME", help="The caller whose 
 @_user_option
 @common.config_option
 def connect(backend: str, caller: str | None, user: str | None, config: str | None) -> None:
-    """Sign in to a backend that uses OAuth: print a link, and wait until it has been used."""
+    """Sign in to a backend that uses OAuth. It prints a link, and waits until that has been used."""
     import asyncio
     from contextlib import AsyncExitStack
 

@@ -34,7 +34,7 @@ def _path(context: click.Context, parameter: click.Parameter, written: str) -> s
 @click.argument("path", callback=_path)
 @common.config_option
 def set_secret(path: str, config: str | None) -> None:
-    """Store or replace a secret, from a prompt or from standard input."""
+    """Store or replace a secret. It is asked for, or read from standard input."""
     if click.get_current_context().args:  # click's own message would print the value
         raise click.UsageError(
             "An argument stays in the shell's history. Leave the value out to be asked, or pipe it in."

@@ -1,6 +1,7 @@
 """What all of a gateway's connections share: the resolver, the dialler and the proxy."""
 
 import asyncio
+import os
 import socket
 from time import monotonic
 
@@ -23,8 +24,10 @@ class Network:
         try:
             connection.setblocking(False)
             await asyncio.get_running_loop().sock_connect(connection, (address, port))
-        except BaseException:
+        except BaseException as error:
             connection.close()
+            if isinstance(error, OSError) and error.errno:  # the loop's own words leave the reason out
+                error.strerror = os.strerror(error.errno)
             raise
         return connection
 

@@ -51,11 +51,11 @@ class HttpAdapter(Adapter):
         if settings.url:
             with source.catching():
                 self.add_instance(InstanceSettings(url=settings.url))
-                self.guard.declare(settings.url)
+                self._declare(settings.url, source.at("url"))
         for index, instance in enumerate(settings.instances):
             with source.at("instances", index).catching():
                 self.add_instance(instance)
-                self.guard.declare(instance.url)
+                self._declare(instance.url, source.at("instances", index))
 
         with source.catching(), under("idempotency_header"):
             wire.check_header(settings.idempotency_header)
@@ -68,6 +68,11 @@ class HttpAdapter(Adapter):
             with source.at("credential").catching():
                 self._credential = self.credential(settings.credential, self.guard)
         self.sign: Signer | None = self._credential.sign if self._credential else None
+
+    def _declare(self, url: str, source: Source) -> None:
+        self.guard.declare(url)
+        if refusal := self.guard.refusal(url):
+            source.warn(f"Calls to this URL will be refused: {refusal}.")
 
     def add_instance(self, target: InstanceSettings) -> None:
         id = f"{target.url} at {target.address}" if target.address else target.url
