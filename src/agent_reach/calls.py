@@ -92,7 +92,7 @@ class Calls:
         self._services = services
         self._ledger = services.ledger
         self.audit = services.audit
-        self._ledger.present = self._answer
+        self._ledger.present, self._ledger.is_served = self._answer, self._is_served
 
     @_or_refusal
     async def own(self, call_id: str, caller: Caller, user: str | None) -> InvocationResponse:
@@ -198,7 +198,7 @@ class Calls:
             claim = await self._ledger.approve(row, why, LEASE_GRACE_S)
             settled = claim and await self._conclude(claim, answer)
         else:
-            settled = row and await self._ledger.settle(row, answer, why)
+            settled = row and await self._settle(row, answer, why)
         return (
             await self._record(settled, for_operator=True)
             if settled
@@ -243,7 +243,7 @@ class Calls:
 
     async def _reconcile(self, reconciler: Reconciler, row: Row, caller: Caller) -> None:
         if found := await reconciler.look_up(row, caller):
-            await _or_refusal(self._ledger.settle)(row, found, "a lookup found its effect")
+            await _or_refusal(self._settle)(row, found, "a lookup found its effect")
 
     async def _caller(self, row: Row) -> Caller | None:
         return await self._services.callers.restore(row.caller, row.user, row.caller_grant)
@@ -254,6 +254,15 @@ class Calls:
         await self._ledger.recover()
         row = await self._ledger.store.get(call_id)
         return row and await self._ledger.follow(row)
+
+    def _is_served(self, row: Row) -> bool:
+        tool = self._services.registry().revision_of(row.tool, row.revision)
+        return tool is not None and tool.revision == row.revision
+
+    async def _settle(self, row: Row, answer: InvocationResponse, why: str) -> Row | None:
+        if tool := self._services.registry().find(row.tool):
+            self._services.cache.clear(tool.areas)
+        return await self._ledger.settle(row, answer, why)
 
     async def _answer(self, row: Row) -> InvocationResponse:
         answer = answers.current(row)

@@ -46,6 +46,8 @@ class Reloader:
         async with self._one_at_a_time:
             try:
                 config = await asyncio.to_thread(load, self._config.source.file.path)
+                if not config.source.value and self._config.source.value:  # more likely a failed copy
+                    config.source.fault("The file is empty. Restore it, or restart to serve nothing.")
                 needs_restart = self._keep_fixed_sections(config)
                 self._activate(await self._prepare(config))
             except ConfigError as error:

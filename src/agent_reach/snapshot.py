@@ -64,7 +64,9 @@ class Snapshot:
             if spec.backend in self.backends:
                 yield Tool(spec, source, self.backends[spec.backend])
                 continue
-            if spec.backend not in self.config.backends:  # else the backend's own fault is reported
+            if (
+                spec.backend not in self.config.backends and spec.enabled
+            ):  # else it is down, or the backend's own fault is reported
                 problem = (
                     f"There is no backend {spec.backend!r}." if spec.backend else "`backend` is missing."
                 )

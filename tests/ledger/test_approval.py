@@ -169,3 +169,10 @@ def test_a_webhook_and_an_email_announce_it_without_the_arguments(tmp_path, back
     [message], hook = mailbox, backend.seen[1]
     assert (hook.target, hook.json["call_id"], message["To"]) == ("/hook?token=t", call_id, "ops@example.com")
     assert call_id in message.get_content() and "private" not in message.get_content() + hook.body.decode()
+
+
+async def test_an_approved_call_is_sent_as_it_was_given(tmp_path, backend):
+    async with embedded(tmp_path, backend.url, tool(method="POST", approval="required")) as gateway:
+        held = await gateway.call("t", {"sort": {"z": 1, "a": 5.0}})
+        await gateway.calls.approve(held.call_id, Decision())
+    assert backend.seen[0].body == b'{"sort":{"z":1,"a":5.0}}'

@@ -86,6 +86,9 @@ async def test_an_idempotent_write_may_always_be_repeated(tmp_path, backend):
     backend.script("/pay", drop, drop, drop)
     async with embedded(tmp_path, backend.url, ALLOW | {"effect": "idempotent"}) as gateway:
         assert [code(await gateway.call("pay", ORDER)) for _ in range(3)] == ["outcome_unknown", "ok", "ok"]
+        backend.script("/pay", drop, drop, drop)
+        keyed = [code(await gateway.call("pay", ORDER, idempotency_key="k")) for _ in range(3)]
+        assert keyed == ["outcome_unknown", "ok", "replayed"]
 
 
 async def abandon(gateway, backend):

@@ -170,3 +170,14 @@ def test_a_gateway_that_calls_itself_stops_at_the_hop_limit(tmp_path):
     with serve(write_config(tmp_path, config_for(f"http://127.0.0.1:{port}", loop)), port=port) as server:
         error = server.invoke("loop")["error"]
     assert (error["code"], error["message"].count("api")) == ("hop_limit", 4)
+
+
+async def test_a_substitute_and_a_review_keep_the_tools_twin_guard(tmp_path, backend):
+    backend.script("/spare", drop, *[reply(status=429)] * 3)
+    async with gateway_with(tmp_path, backend, PAY, SPARE | {"fallback": ["manual_review"]}) as gateway:
+        lost = await gateway.call("spare", {"n": 1})
+        assert (await gateway.call("pay", {"n": 1})).call_id == lost.call_id
+        await gateway.calls.approve((await gateway.call("spare", {"n": 2})).call_id, Decision())
+        for name in ("spare", "pay"):
+            assert (await gateway.call(name, {"n": 2})).error.code == "possible_duplicate"
+    assert len(backend.seen) == 5

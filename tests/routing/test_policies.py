@@ -8,7 +8,7 @@ import pytest
 from agent_reach import ActionSpec, AsyncClient, Client, ConfigError
 from agent_reach.calls import Decision, Resolution
 
-from support.backend import drop, echo, reply
+from support.backend import drop, echo, reply, stall
 from support.gateways import config_for, embedded, serve, tool, write_config
 
 NO_RETRY = {"retry_policy": {"max_retries": 0}}
@@ -187,6 +187,8 @@ async def test_manual_review_as_a_target_or_a_last_resort(tmp_path, backend):
         ({"properties": {"price": {"minimum": 5}}}, "unexpected_result"),
         ("price > 0 && currency == 'EUR'", None),
         ("stock > 0", "unexpected_result"),
+        ({"type": ["object", "null"]}, None),
+        ({"$ref": "#/$defs/a", "$defs": {"a": {}}}, "invalid_request"),
         ("price >", "invalid_request"),
         ("a.all(x, b.all(y, x == y))", "invalid_request"),
     ],
@@ -222,6 +224,7 @@ async def test_a_policy_can_vouch_for_an_undeclared_effect(tmp_path, backend):
     ("sections", "said"),
     [
         ({"policies": [policy("a", idempotent=True)]}, "declared a `write`"),
+        ({"policies": [policy("a", fallback=["get_call"])]}, "only one is a read"),
         ({"policies": [policy("aa")]}, "Did you mean 'a'"),
         ({"policies": [policy("api")]}, "no tool or backend 'api.do'"),
         ({"policies": [policy("a", match={"action": "x"})]}, "Nothing named 'action'"),
@@ -232,3 +235,67 @@ async def test_a_policy_that_cannot_work_fails_the_load(tmp_path, backend, secti
     with pytest.raises(ConfigError, match=said):
         async with embedded(tmp_path, backend.url, *WRITES, **sections):
             pass
+
+
+PAY = WRITES[0] | {"input_schema": {"properties": {"n": {"type": "integer", "maximum": 9}, "memo": {}}}}
+
+
+@pytest.mark.parametrize("params", [{"n": 10}, {"n": 1, "dry_run": True}])
+async def test_a_refusal_is_the_answer_and_reaches_no_fallback(tmp_path, backend, params):
+    policies = [policy("a", fallback=["b", "manual_review"])]
+    async with embedded(tmp_path, backend.url, PAY, WRITES[1], policies=policies) as gateway:
+        assert (await gateway.execute(DO | {"params": params})).error.code == "invalid_arguments"
+    assert not backend.seen
+
+
+async def test_a_target_keeps_its_own_twin_guard(tmp_path, backend):
+    backend.script("/a", drop)
+    async with embedded(
+        tmp_path, backend.url, PAY | {"identity_fields": ["n"]}, policies=[policy("a")]
+    ) as gateway:
+        lost = await gateway.call("a", {"n": 1})
+        for params in ({"n": 1}, {"n": "1"}, {"n": 1, "memo": "again"}):
+            assert (await gateway.execute(DO | {"params": params})).call_id == lost.call_id
+        assert (await gateway.execute(DO, repeat_of=lost.call_id)).error.code == "denied"
+        await gateway.calls.resolve(lost.call_id, Resolution(outcome="applied", data={"id": 7}))
+        refused = await gateway.execute(DO | {"params": {"n": 1, "memo": "third"}})
+        assert (refused.payload, refused.error.details["result"], len(backend.seen)) == (None, {"id": 7}, 1)
+        for _ in range(2):
+            assert (await gateway.execute(DO, repeat_of=refused.error.details["call_id"])).ok
+    assert len(backend.seen) == 2
+
+
+async def test_an_action_may_be_named_like_its_target_and_its_key_outlasts_that(tmp_path, backend):
+    action, policies = {"action_type": "a", "correlation_id": "c"}, [policy("a", match={"action_type": "a"})]
+    for enabled in (True, False):
+        async with embedded(tmp_path, backend.url, PAY | {"enabled": enabled}, policies=policies) as gateway:
+            answer = await gateway.execute(action, timeout_ms=20_000)
+        assert (answer.ok, answer.replayed, len(backend.seen)) == (True, not enabled, 1)
+
+
+async def test_a_matched_parameter_is_sent_wherever_the_schema_lists_it(tmp_path, backend):
+    declared = PAY | {"input_schema": {"allOf": [PAY["input_schema"]]}}
+    async with embedded(
+        tmp_path, backend.url, declared, policies=[policy("a", match={"params.n": 1})]
+    ) as gateway:
+        assert (await gateway.execute(DO)).data["body"] == {"n": 1}
+
+
+async def test_a_policys_timeout_counts_against_the_backend(tmp_path, backend):
+    backend.default = stall
+    async with embedded(tmp_path, backend.url, *READS, policies=[policy("a", timeout_ms=30)]) as gateway:
+        answers = [await gateway.execute(DO) for _ in range(14)]
+    assert answers[-1].error.code == "circuit_open"
+
+
+@pytest.mark.parametrize(
+    ("caller", "code"),
+    [({"scopes": ["s"], "rate_limit": {"per_second": 0.001, "burst": 1}}, "rate_limited"), ({}, "forbidden")],
+)
+async def test_a_person_is_no_way_around_a_callers_limits(tmp_path, backend, caller, code):
+    sections = {"policies": [policy("a", fallback=["manual_review"])], "callers": {"bot": caller}}
+    async with embedded(
+        tmp_path, backend.url, READS[0] | {"scopes": ["s"]}, caller="bot", **sections
+    ) as gateway:
+        await gateway.execute(DO)
+        assert (await gateway.execute(DO)).error.code == code

@@ -170,3 +170,25 @@ async def test_a_key_and_an_approval_hold_across_versions(tmp_path, backend):
             assert (
                 await gateway.calls.approve((await gateway.call("t", {"large": n})).call_id, Decision())
             ).ok
+
+
+async def test_a_repeat_gets_the_first_versions_answer_and_its_pending_call(tmp_path, backend):
+    write = {"method": "POST", "effect": "write", "approval": "has(input.large)"}
+    hiding = versioned("1", output_profile={"fields": ["path"]}, **write)
+    async with embedded(
+        tmp_path, backend.url, hiding, versioned("2", canary={"percent": 50}, **write)
+    ) as gateway:
+        for key in "abcd":
+            assert len({str((await gateway.call("t", idempotency_key=key)).data) for _ in range(10)}) == 1
+        assert len({(await gateway.call("t", {"large": 1})).call_id for _ in range(10)}) == 1
+
+
+async def test_a_lookup_can_be_taken_down_and_an_emptied_config_is_not_served(tmp_path, backend):
+    take = tool("take", "POST", precondition={"tool": "t", "condition": "true"})
+    async with embedded(tmp_path, backend.url, tool(), take) as gateway:
+        await gateway.reloader.change("t", {"enabled": False})
+        assert (await gateway.call("take")).error.code == "precondition_failed"
+        write_config(tmp_path, "")
+        with pytest.raises(ConfigError, match="empty"):
+            await gateway.reload()
+    assert not backend.seen

@@ -101,3 +101,19 @@ async def test_a_group_narrows_every_listing(tmp_path, backend):
         ]
         assert "Did you mean 'books'" in server.request("GET", "/v1/tools?group=book")[1]["error"]["message"]
     assert [[name[-1] for name in names if name[:2] in ("g.", "g_")] for names in listings] == [["a"]] * 3
+
+
+@pytest.mark.parametrize("last", [reply(None), reply(status=404)])
+async def test_a_step_that_found_nothing_leaves_no_earlier_id_to_bind(tmp_path, backend, last):
+    backend.script("/find", reply({"body": {"id": "o-1"}}), last)
+    async with embedded(tmp_path, backend.url, FIND, SHIP) as gateway:
+        answers = [await gateway.call(name, session_id="s") for name in ("find", "find", "ship")]
+    assert answers[-1].error.code == "invalid_arguments"
+
+
+async def test_a_hit_in_the_local_cache_is_a_step_too(tmp_path, backend):
+    policies = [{"name": "p", "target": "local_cache", "fallback": ["find"]}]
+    async with embedded(tmp_path, backend.url, FIND, SHIP, policies=policies) as gateway:
+        for id in "aba":
+            await gateway.execute({"action_type": "look", "params": {"id": id}}, session_id="s")
+        assert (await gateway.call("ship", session_id="s")).data["body"] == {"order": "a"}

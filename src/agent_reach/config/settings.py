@@ -132,7 +132,7 @@ class VaultSettings(MasterKeySettings, kw_only=True):
 
 
 class RateLimit(Section, kw_only=True):
-    per_second: Annotated[float, Meta(gt=0)]
+    per_second: Annotated[float, Meta(ge=1e-9, le=1e9)]
     burst: Positive | None = None
 
 

@@ -49,6 +49,7 @@ class InvocationRequest(CallOptions):
     correlation_id: str | None = None  # of an action whose key derives from it
     hops: tuple[str, ...] = ()  # the gateways and the tools that have passed it on
     asked: tuple[tuple[str, Any], ...] = ()  # the name and arguments of each call that it stands in for
+    policy_timeout_ms: int | None = None  # unlike the caller's own, a backend that misses it is at fault
     route: Any = None  # of an action that policies serve
 
     # Of the caller's HTTP request. None where the gateway acts for it later, when they are gone.
@@ -70,6 +71,13 @@ class InvocationRequest(CallOptions):
     def credential_wait_s(self) -> float:
         """Less than the timeout, so that a credential that comes late is known to have sent nothing."""
         return (self.attempt_timeout_s - self.listen_s) * 0.8
+
+    @property
+    def has_own_key(self) -> bool:
+        """Whether the caller has said which calls are the same. Otherwise a write looks for a twin."""
+        return bool(
+            self.repeat_of or self.correlation_id or (self.idempotency_key and not self.key_generated)
+        )
 
 
 HOPS_HEADER = "agent-reach-hops"

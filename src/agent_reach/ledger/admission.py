@@ -14,7 +14,8 @@ from .row import RUNNING, Row
 
 class Answered(NamedTuple):
     response: InvocationResponse
-    delivers: Row | None = None  # the row whose answer had not reached its caller until now
+    row: Row  # the earlier call
+    delivers: bool = False  # its answer had not reached its caller until now
 
 
 async def admit(ledger: Ledger, draft: Row, deadline: float) -> Row | Answered:
@@ -38,41 +39,42 @@ async def admit(ledger: Ledger, draft: Row, deadline: float) -> Row | Answered:
 
 async def _meet_key(ledger: Ledger, draft: Row, earlier: Row, deadline: float) -> Answered | None:
     if earlier.fingerprint != draft.fingerprint:
-        return Answered(answers.key_reused(earlier))
+        return Answered(answers.key_reused(earlier), earlier)
     row = await ledger.follow(await _wait_out(ledger, earlier, RUNNING, deadline))
-    # Calls that waited for one attempt share its answer. Otherwise a key that sent nothing is free.
-    if row.state == "released" and not (earlier.state in RUNNING and row.owner):
+    # Calls that waited for one attempt share its answer. Otherwise a key is free where a send is safe.
+    safe_to_send = row.state == "released" or (row.state == "unknown" and row.effect == "idempotent")
+    if safe_to_send and not (earlier.state in RUNNING and row.owner):
         await ledger.store.free_key(row)
         return None
     if row.undelivered and row.state not in RUNNING:
-        return Answered(answers.replayed(row), await ledger.set_delivered(row, True))
-    return Answered(answers.replayed(row))
+        return Answered(answers.replayed(row), row, bool(await ledger.set_delivered(row, True)))
+    return Answered(answers.replayed(row), row)
 
 
 async def _meet_twins(ledger: Ledger, draft: Row, deadline: float) -> Answered | None:
     twins = await ledger.store.twins(draft.twin, ledger.clock()) if draft.looks_for_twin else []
     if linked := next((twin for twin in twins if twin.state == "linked"), None):
         linked = await ledger.follow(linked)
-        return Answered(answers.replayed(linked)) if linked.state == "linked" else None
+        return Answered(answers.replayed(linked), linked) if linked.state == "linked" else None
     for state in ("claimed", "held", "unknown"):
         if twin := next((twin for twin in twins if twin.state == state), None):
-            if state == "held" and twin.revision != draft.revision:
+            if state == "held" and twin.revision != draft.revision and not ledger.is_served(twin):
                 await ledger.deny(twin, "the tool was changed while it waited")
                 return None
             if state == "claimed" and (await _wait_out(ledger, twin, ("claimed",), deadline)).state != state:
                 return None
-            return Answered(answers.replayed(twin))
+            return Answered(answers.replayed(twin), twin)
     for twin in twins:
         if twin.undelivered:
             return await _hand_over(ledger, draft, twin, deadline)
-    return Answered(answers.possible_duplicate(twins[0])) if twins else None
+    return Answered(answers.possible_duplicate(twins[0]), twins[0]) if twins else None
 
 
 async def _hand_over(ledger: Ledger, draft: Row, twin: Row, deadline: float) -> Answered | None:
     """A caller that lost an answer and asks the same again wants that answer, not a second effect."""
     if twin.state == "sent":
         finished = (await _wait_out(ledger, twin, RUNNING, deadline)).state not in RUNNING
-        return None if finished else Answered(answers.replayed(twin))
+        return None if finished else Answered(answers.replayed(twin), twin)
     moved_on = await ledger.store.wrote_since(twin)
     delivered = await ledger.set_delivered(twin, True)
     if moved_on or not delivered:
@@ -83,7 +85,7 @@ async def _hand_over(ledger: Ledger, draft: Row, twin: Row, deadline: float) -> 
         await ledger.store.insert(
             ledger.steps.move(alias, twin.state, ledger.clock(), answer, f"as {twin.id}")
         )
-    return Answered(answers.replayed(twin), delivered)
+    return Answered(answers.replayed(twin), delivered, delivers=True)
 
 
 async def _wait_out(ledger: Ledger, row: Row, states: tuple[str, ...], deadline: float) -> Row:

@@ -72,6 +72,7 @@ def possible_duplicate(twin: Row) -> InvocationResponse:
         details={"call_id": twin.id, "earlier_status": earlier.status},
     )
     response.call_id, response.payload = twin.id, earlier.payload  # shaping moves it into the details
+    response.served_by = earlier.served_by
     return response
 
 

@@ -27,6 +27,7 @@ class Ledger:
         self.settings = settings
         self.clock = clock
         self.steps = Steps(settings)
+        self.is_served: Callable[[Row], bool] = lambda row: True  # whether its tool's revision still is
         self.present: Callable[[Row], Awaitable[InvocationResponse]] = (
             _unshaped  # a row's answer, for its caller
         )

@@ -115,7 +115,7 @@ class SqliteLedger:
         return next(iter(await self._rows("key = ?", key)), None)
 
     async def free_key(self, row: Row) -> None:
-        free = "UPDATE calls SET key = NULL WHERE id = ? AND state = 'released'"
+        free = "UPDATE calls SET key = NULL WHERE id = ?"
         await self._database.write(lambda connection: connection.execute(free, (row.id,)).rowcount)
 
     async def twins(self, twin: bytes, now: float) -> list[Row]:

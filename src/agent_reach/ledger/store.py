@@ -30,7 +30,7 @@ class LedgerStore(Protocol):
     async def by_key(self, key: bytes) -> Row | None: ...
 
     async def free_key(self, row: Row) -> None:
-        """Takes a released row's key from it, for another call to use."""
+        """Takes a row's key from it, for another call to use."""
 
     async def twins(self, twin: bytes, now: float) -> list[Row]:
         """Those that guard, with the unfinished and the newest first."""

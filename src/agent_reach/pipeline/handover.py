@@ -1,7 +1,7 @@
 """Passes a call on to other targets, one after another, for a tool's fallback or a policy."""
 
 from collections.abc import Iterable, Sequence
-from math import ceil
+from math import ceil, inf
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ def is_outage(response: InvocationResponse) -> bool:
     error = response.error
     if error is None or response.status != "failed" or response.side_effect != "none":
         return False
-    return error.retryable or error.code in _UNAVAILABLE
+    return (error.retryable or error.code in _UNAVAILABLE) and error.details.get("limit") != "caller"
 
 
 def gives_way(response: InvocationResponse) -> bool:
@@ -72,22 +72,26 @@ class Handover:
     async def call(self, tool: Tool, arguments: Any, timeout_ms: int | None = None) -> InvocationResponse:
         """The target runs its own whole path, under a key derived from this call's."""
         first = self._request
-        if first.timeout_ms:  # the caller's own deadline covers all targets
-            left_ms = ceil(first.timeout_ms - (monotonic() - first.started) * 1000)
-            timeout_ms = max(min(timeout_ms or left_ms, left_ms), 1)
+        left_ms = None
+        if limit_ms := first.timeout_ms or first.policy_timeout_ms:  # it covers all targets
+            left_ms = max(ceil(limit_ms - (monotonic() - first.started) * 1000), 1)
+        hurried = first.timeout_ms and left_ms and left_ms < (timeout_ms or inf)
         request = InvocationRequest(
             tool=tool.name,
             arguments=arguments,
             caller=first.caller,
             user=first.user,
             session_id=first.session_id,
-            timeout_ms=timeout_ms,
+            step=first.step,
+            timeout_ms=left_ms if hurried else None,
+            policy_timeout_ms=timeout_ms or left_ms,
             fresh=first.fresh,
             peer=first.peer,
             headers=first.headers,
             marks=first.marks,
             idempotency_key=f"{first.call_id} via {len(self.failures)}",
-            key_generated=first.correlation_id is not None,
+            key_generated=bool(first.correlation_id) or not first.has_own_key,  # then it looks for its twins
+            repeat_of=first.repeat_of if first.entry and first.entry.repeats == tool.name else None,
             correlation_id=first.correlation_id,
             asked=(*first.asked, (first.tool, first.arguments)),
             hops=first.hops if first.route else (*first.hops, first.tool),

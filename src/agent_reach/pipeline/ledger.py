@@ -8,13 +8,16 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+from msgspec import UNSET
+
 from ..config.source import SpecError, under
 from ..core.handler import Handler
+from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..ledger import answers
 from ..ledger.admission import Answered, admit
-from ..ledger.identity import canonical, digest
+from ..ledger.identity import digest
 from ..ledger.row import Row
 from ..mapping.projection import Fields
 from ..mapping.template import check_names
@@ -32,11 +35,12 @@ LEASE_GRACE_S = 10  # past the deadline, for the answer to be stored
 class Entry:
     """A call's place in the ledger, shared by the stages that move it."""
 
-    __slots__ = ("link", "needs_approval", "row")
+    __slots__ = ("link", "needs_approval", "repeats", "row")
 
     def __init__(self, row: Row | None = None) -> None:
         self.row = row
         self.needs_approval = False
+        self.repeats: str | None = None  # the target whose own call `repeat_of` names
         self.link = ""  # the id of the call that it was passed on to
 
 
@@ -98,11 +102,9 @@ class _Recorder:
         self._keeper = services.keeper
         self._gated = bool(tool.spec.approval or tool.spec.precondition)
         self._reconciler = Reconciler(tool, services) if tool.spec.reconcile else None
-        self._identity = None
-        if fields := tool.spec.identity_fields:
-            with under("identity_fields"):
-                check_names({name.partition(".")[0] for name in fields}, tool.argument_names)
-                self._identity = Fields(fields)
+        with under("identity_fields"):
+            check_names({name.partition(".")[0] for name in tool.spec.identity_fields}, tool.argument_names)
+            Fields(tool.spec.identity_fields)  # a bad name is then a fault of the load
 
     def wrap(self, inner: Handler) -> Handler:
         has_marks = bool(self._tool.marks)
@@ -145,20 +147,11 @@ class _Recorder:
         return ledger
 
     def _draft(self, request: InvocationRequest) -> Row:
-        tool, caller, user = self._tool, request.caller.name, request.user
-        arguments, now = canonical(request.arguments), self._ledger.clock()
-        labels = (request.caller.family, user, tool.name)
-        twin = fingerprint = digest(labels, arguments)
-        if self._identity and (identity := self._identity(request.arguments)):
-            twin = digest(labels, canonical(identity))
+        tool, caller, user, now = self._tool, request.caller.name, request.user, self._ledger.clock()
+        fingerprint, twin = tool.identify(request.caller, user, request.arguments)
         key: bytes | None
-        chosen = bool(
-            request.repeat_of
-            or request.correlation_id
-            or (request.idempotency_key and not request.key_generated)
-        )
         if request.repeat_of:
-            key = digest((caller, user, "repeat", request.repeat_of))
+            key = digest((caller, user, "repeat", request.repeat_of), twin)
         elif request.correlation_id:
             key = digest((caller, user, "correlation", request.correlation_id), fingerprint)
         else:
@@ -176,8 +169,8 @@ class _Recorder:
             revision=tool.revision,
             fingerprint=fingerprint,
             twin=twin,
-            looks_for_twin=not chosen,
-            arguments=arguments,
+            looks_for_twin=not request.has_own_key,
+            arguments=encode(request.arguments),
             created=now,
             state="claimed" if self._gated else "sent",
             owner=self._ledger.store.owner,
@@ -189,13 +182,13 @@ class _Recorder:
         entry: Entry = request.entry
         if entry.row is None:
             if hang_up := self._keeper.hang_ups.get(draft.twin):
-                await asyncio.wait([hang_up])
-            if request.repeat_of and (refusal := await self._check_repeat(request.repeat_of, draft, entry)):
+                await asyncio.wait([hang_up], timeout=request.deadline - monotonic())
+            if request.repeat_of and (refusal := await self._check_repeat(request, draft)):
                 return refusal
             admitted = await admit(self._ledger, self._ledger.steps.begin(draft), request.deadline)
             if isinstance(admitted, Answered):
-                entry.row = admitted.delivers
-                return admitted.response
+                entry.row = admitted.row if admitted.delivers else None
+                return await self._as_first_given(admitted)
             entry.row = admitted
         request.call_id, request.late_attempts = entry.row.id, []
         try:
@@ -206,19 +199,38 @@ class _Recorder:
             raise
         return await self._record(request, entry.row, response)
 
-    async def _check_repeat(self, call_id: str, draft: Row, entry: Entry) -> InvocationResponse | None:
+    async def _as_first_given(self, answered: Answered) -> InvocationResponse:
+        """Another version of the tool may hide other fields than the one that made the call."""
+        response, row = answered.response, answered.row
+        if response.payload is not None and not response.served_by and row.revision != self._tool.revision:
+            shaped = await self._ledger.present(row)
+            response.payload, response.summary, response.original = shaped.payload, shaped.summary, UNSET
+            response.served_by = row.tool
+        return response
+
+    async def _check_repeat(self, request: InvocationRequest, draft: Row) -> InvocationResponse | None:
+        entry, call_id = request.entry, request.repeat_of or ""
         await self._ledger.recover()
         earlier = await self._ledger.store.get(call_id)
-        if earlier is None or earlier.twin != draft.twin:  # a twin has the same caller and user
+        if earlier is None or (earlier.twin != draft.twin and not self._was_passed_to(earlier, request)):
             return answers.bad_repeat(call_id)
+        entry.repeats = earlier.tool if earlier.twin != draft.twin else None
         earlier = await self._ledger.follow(earlier)
         if earlier.state == "held" or (earlier.state == "linked" and earlier.side_effect == "none"):
             return answers.replayed(earlier)
         if draft.on_repeat == "confirm":
             twins = await self._ledger.store.twins(draft.twin, self._ledger.clock())
+            twins = [await self._ledger.follow(twin) for twin in twins]
             if any(twin.state in ("unknown", "linked") for twin in twins):
                 entry.needs_approval, draft.state = True, "claimed"
         return None
+
+    def _was_passed_to(self, row: Row, request: InvocationRequest) -> bool:
+        """Whether it is this caller's call of a tool that this one passes calls on to."""
+        substitutes = (entry if isinstance(entry, str) else entry.tool for entry in self._tool.spec.fallback)
+        targets = request.route.tools if request.route else map(self._services.registry().find, substitutes)
+        owned = (row.caller, row.user) == (request.caller.name, request.user)
+        return owned and any(target and target.name == row.tool for target in targets)
 
     async def _record(
         self, request: InvocationRequest, row: Row, response: InvocationResponse

@@ -75,6 +75,7 @@ class Reconciler:
         if answer.status != "succeeded" or not self._read.holds(answer.payload, row.id, given):
             return None
         found = verdicts.applied(answer.payload)
+        found.served_by = answer.tool
         found.warnings.append(
             f"The backend's reply was lost, but {answer.tool} found the effect. This is its data."
         )
@@ -89,7 +90,13 @@ class Reconciler:
 def check_lookups(tool: Tool, registry: Registry, *, strict: bool) -> None:
     """Once all tools are known. Unless `strict`, a backend that is down may yet bring the tool."""
     for key in ("precondition", "reconcile"):
-        if (lookup := getattr(tool.spec, key)) and (problem := _not_a_read(lookup.tool, registry)):
+        lookup = getattr(tool.spec, key)
+        # One that was taken down on purpose is no fault: the write then fails closed.
+        if (
+            lookup
+            and lookup.tool not in registry.disabled
+            and (problem := _not_a_read(lookup.tool, registry))
+        ):
             source = tool.source.at(key, "tool")
             (source.fault if strict else source.warn)(problem)
 

@@ -15,18 +15,25 @@ log = logging.getLogger("agent_reach")
 
 def stage(tool: Tool, services: Services) -> Stage:
     name, deadline_ms = tool.name, tool.deadline_ms
+    is_step = not tool.built_in and not tool.spec.bind
 
     def wrap(inner: Handler) -> Handler:
         async def observe(request: InvocationRequest) -> InvocationResponse:
             request.started = started = monotonic()
             request.tool = name
             request.call_id = new_call_id()
-            request.deadline = started + min(request.timeout_ms or deadline_ms, deadline_ms) / 1000
+            request.deadline = (
+                started
+                + min(request.timeout_ms or request.policy_timeout_ms or deadline_ms, deadline_ms) / 1000
+            )
             try:
                 response = await inner(request)
             except Exception:
                 log.exception("Call %s of %s failed inside the gateway", request.call_id, name)
                 response = _internal_error(tool)
+            if not response.ok and request.session_id and is_step:
+                # Or a later call would bind the id of whatever was found before this one failed.
+                services.sessions.remember(request, None)
             response.tool = name
             response.call_id = response.call_id or request.call_id
             response.trace_id = new_trace_id()

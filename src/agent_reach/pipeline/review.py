@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ..config.policy import MANUAL_REVIEW
 from ..core.ids import new_call_id
+from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..ledger import answers
@@ -21,8 +22,13 @@ async def hold_for_review(
     services: Services, request: InvocationRequest, tool: Tool | None, arguments: Any
 ) -> InvocationResponse:
     """With a `tool`, approval runs it. Without one, a person can only resolve or deny the call."""
-    ledger, name, text = services.ledger, tool.name if tool else request.tool, canonical(arguments)
-    now, identity = ledger.clock(), digest((request.caller.name, request.user, MANUAL_REVIEW, name), text)
+    ledger, name, now = services.ledger, tool.name if tool else request.tool, services.ledger.clock()
+    if tool:
+        fingerprint, twin = tool.identify(request.caller, request.user, arguments)
+    else:
+        fingerprint = twin = digest(
+            (request.caller.name, request.user, MANUAL_REVIEW, name), canonical(arguments)
+        )
     draft = Row(
         id=new_call_id(),
         caller=request.caller.name,
@@ -32,12 +38,13 @@ async def hold_for_review(
         backend=tool.adapter.name if tool else MANUAL_REVIEW,
         effect=tool.effect if tool else "write",
         declared=True,
-        on_repeat="free",
+        on_repeat=tool.on_repeat if tool else "free",
         revision=tool.revision if tool else "",
-        fingerprint=identity,
-        twin=identity,
-        looks_for_twin=request.entry is None,  # else the call's own row has settled that
-        arguments=text,
+        fingerprint=fingerprint,
+        twin=twin,
+        # A write's own row has looked already, and would itself be found.
+        looks_for_twin=not request.entry or bool(request.route and not request.has_own_key),
+        arguments=encode(arguments),
         created=now,
         state="claimed",
         owner=ledger.store.owner,

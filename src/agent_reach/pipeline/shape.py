@@ -47,24 +47,18 @@ def stage(tool: Tool, services: Services) -> Stage:
     def wrap(inner: Handler) -> Handler:
         async def shape(request: InvocationRequest) -> InvocationResponse:
             response = await inner(request)
+            # A substitute, or the version that first gave a replayed answer, has shaped its own.
+            if projection.steps and (whole := response.payload) is not None and not response.served_by:
+                await projection.apply(response)
+                if response.payload is not whole:
+                    response.original = UNSET
+            if request.session_id and response.ok and not tool.built_in:
+                sessions.remember(request, response.payload)
             if response.payload is not None:
-                if projection.steps and not response.served_by:  # a substitute has shaped its own
-                    whole = response.payload
-                    await projection.apply(response)
-                    if response.payload is not whole:
-                        response.original = UNSET
-                if (
-                    request.session_id
-                    and sessions.wanted
-                    and response.ok
-                    and not (request.fresh or tool.built_in)
-                ):
-                    sessions.remember(request, response.payload)
                 if request.for_model or request.max_tokens:
                     bound(request, response)
-                if response.error:  # an earlier call's result, which must not pass for this one's
-                    response.error.details["result"], response.payload = response.payload, None
-                    response.original = UNSET
+                if response.error:
+                    set_aside(response)
             if not request.for_model:
                 response.original = UNSET
             return response
@@ -72,6 +66,13 @@ def stage(tool: Tool, services: Services) -> Stage:
         return shape
 
     return Stage("shape", ", ".join([*projection.steps, f"about {default_tokens} tokens for a model"]), wrap)
+
+
+def set_aside(response: InvocationResponse) -> None:
+    """A refusal may carry an earlier call's result, which must not pass for its own."""
+    if response.error and response.payload is not None:
+        response.error.details["result"], response.payload = response.payload, None
+        response.original = UNSET
 
 
 def _keep_blocks(response: InvocationResponse, max_bytes: int) -> bool:

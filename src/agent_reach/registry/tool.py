@@ -15,6 +15,7 @@ from ..core.request import InvocationRequest
 from ..exports.schemas import ListedSchemas
 from ..ledger.identity import canonical, digest
 from ..ledger.row import OnRepeat
+from ..mapping.projection import Fields
 from ..redaction.marks import Marks
 from ..results.sessions import StepOutput
 from ..schema.outline import Outline
@@ -79,6 +80,17 @@ class Tool:
             key: backend.get(key) for key in ("type", "url", "instances", "command", "headers", "credential")
         }
         return digest((self.effect,), canonical([keys, where])).hex()[:16]
+
+    def identify(self, caller: Caller, user: str | None, arguments: Any) -> tuple[bytes, bytes]:
+        """A call's fingerprint, and what its twins share. An action differs from a tool of its name."""
+        labels = (caller.family, user, self.name, "action" if self.built_in else "tool")
+        fingerprint = digest(labels, canonical(arguments))
+        identity = self._identity and self._identity(arguments)
+        return fingerprint, digest(labels, canonical(identity)) if identity else fingerprint
+
+    @cached_property
+    def _identity(self) -> Fields | None:
+        return Fields(self.spec.identity_fields) if self.spec.identity_fields else None
 
     def refusal(self, caller: Caller) -> str | None:
         """Built-in tools are everyone's: each shows a caller only what is its own."""

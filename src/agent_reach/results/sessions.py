@@ -14,7 +14,7 @@ from .memory import Memory
 
 _SOURCE = re.compile(r"(?:steps\.)?(.+?)\.output((?:[.\[].*)?)")
 _PREVIOUS = "previous_step"
-_UNUSABLE = (MISSING, MASK)
+_UNUSABLE = (MISSING, None, MASK)
 
 
 class StepOutput(NamedTuple):
@@ -57,6 +57,8 @@ class Sessions:
         self._sessions.drop((caller, user, id))
 
     def remember(self, request: InvocationRequest, output: Any) -> None:
+        if not self.wanted or request.fresh:  # a lookup is no step of the caller's
+            return
         key, names = (request.caller.name, request.user, request.session_id), {request.tool, request.step}
         session, step = self._sessions.get(key) or _Session([], {}), _Step(request.tool, {})
         for name, selector in self.wanted:

@@ -5,7 +5,7 @@ from collections import ChainMap
 from typing import Any
 
 from ..config.source import SpecError
-from ..core.jsontext import bounded, excerpt
+from ..core.jsontext import bounded, encode, excerpt
 from ..core.response import InvocationResponse, failure
 from ..mapping.condition import Condition, Undecidable
 from ..registry.tool import compile_schema
@@ -16,6 +16,8 @@ _SCHEMA_KEYWORDS = {"$schema": str, "$ref": str, "properties": dict, "required":
 )
 _LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(")
 _MAX_CONDITION_LENGTH = 500
+_MAX_SCHEMA_BYTES = 10_000
+_REFERENCE = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)":"')
 _MAX_SHOWN_BYTES = 20_000
 
 
@@ -32,9 +34,12 @@ class Expectation:
                 )
             self._condition = Condition(expected)
             self._miss = self._unmet_condition
-        elif expected.get("type") in _JSON_TYPES or any(
-            isinstance(expected.get(keyword), kind) for keyword, kind in _SCHEMA_KEYWORDS.items()
-        ):
+        elif _is_schema(expected):
+            # References can double the work at each level.
+            if len(text := encode(expected)) > _MAX_SCHEMA_BYTES or _REFERENCE.search(text):
+                raise SpecError(
+                    f"A schema here may have {_MAX_SCHEMA_BYTES:,} bytes and no $ref. Write it out."
+                )
             self._schema = compile_schema(expected, "expected_result")
             self._miss = self._schema_problem
         else:
@@ -76,3 +81,11 @@ class Expectation:
             elif fields.get(key) != wanted or isinstance(fields.get(key), bool) != isinstance(wanted, bool):
                 return f"{key} is {excerpt(fields.get(key))}, not {excerpt(wanted)}."
         return None
+
+
+def _is_schema(expected: dict[str, Any]) -> bool:
+    kind = expected.get("type")
+    typed = (
+        all(name in _JSON_TYPES for name in kind) if kind and isinstance(kind, list) else kind in _JSON_TYPES
+    )
+    return typed or any(isinstance(expected.get(keyword), of) for keyword, of in _SCHEMA_KEYWORDS.items())

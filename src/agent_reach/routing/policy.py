@@ -29,6 +29,7 @@ class Policy:
     def check(self, registry: Registry, backends: set[str], *, strict: bool) -> None:
         """Once all tools are known. Unless `strict`, a backend that is down may yet bring a missing one."""
         action_type = self.spec.match.get("action_type")
+        reads: set[bool] = set()
         for index, target in enumerate(self.chain):
             source = self._source.at("fallback", index - 1) if index else self._source.at("target")
             name, tools = target.name, registry.tools
@@ -45,6 +46,10 @@ class Policy:
                 self._source.at("idempotent").fault(
                     f"{tool.name} is declared a `write`. Remove `idempotent`."
                 )
+            if tool and reads - {tool.effect == "read"}:
+                source.fault(f"{name} can't stand in for the target: only one is a read. Declare effects.")
+            elif tool:
+                reads.add(tool.effect == "read")
 
 
 class Candidate(NamedTuple):

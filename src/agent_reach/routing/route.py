@@ -5,6 +5,8 @@ from functools import reduce
 from time import monotonic
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..config.policy import LOCAL_CACHE, MANUAL_REVIEW
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
@@ -76,6 +78,7 @@ class Route:
 
     async def run(self) -> InvocationResponse:
         tried: set[object] = set()
+        first: Tool | None = None
         candidates = in_order([self._candidate(policy) for policy in self._policies])
         steps = [(policy, target) for policy, _, _ in candidates for target in policy.chain]
         # A cache that a policy puts first comes before any draw, and a person after all else.
@@ -88,9 +91,16 @@ class Route:
             tool = self._tools.get((policy, target.name))
             if (tool or target.name) in tried or not (tool or target.is_built_in):
                 continue
+            first = first or tool
+            if tool and first and (tool.effect == "read") != (first.effect == "read"):
+                continue  # a read can't stand in for a write, nor a write for a read
             tried.add(tool or target.name)
             if response := await self._try(policy, target, tool):
-                if not gives_way(response):
+                # A refusal is the answer. Only once a target is down may an unfit one be passed over.
+                over_budget = response.error and response.error.code == "budget_exceeded"
+                if not (
+                    is_outage(response) or (gives_way(response) and (self._handover.failures or over_budget))
+                ):
                     return self._handover.served(tool.name if tool else target.name, response)
                 self._handover.failed(tool.name if tool else target.name, response)
         if len(self._handover.failures) == 1:
@@ -109,13 +119,17 @@ class Route:
             return await self._call(policy, tool, self._arguments(policy, target, tool))
         if target.name == LOCAL_CACHE:
             return self._cached()
-        # Approval then runs the first tool that was down.
-        down = [response.tool for response in self._handover.failures if is_outage(response)]
+        # Approval then runs the first tool that was down. One whose result missed would miss again.
+        failures = self._handover.failures
+        outages = [response for response in failures if is_outage(response)]
+        down = [r.tool for r in outages if r.error and r.error.code != "unexpected_result"]
         for (owner, name), tool in self._tools.items():
             if down[:1] == [tool.name]:
                 target = next(target for target in owner.chain if target.name == name)
                 return await self._handover.review(tool, self._arguments(owner, target, tool))
-        if self._handover.failures and not down:  # a person is no way around a refusal
+        if not outages and (
+            failures or (self._barred and not self._tools)
+        ):  # a person is no way around a refusal
             return None
         return await self._handover.review(None, self._request.arguments)
 
@@ -124,7 +138,7 @@ class Route:
         if target.arguments:
             return target.arguments.fill(params)
         matched = {name for other in self._policies for name in other.match.params}
-        unsent = matched.difference(tool.input_schema.get("properties", ()))
+        unsent = matched.difference(tool.validator.outline.declared)
         return {name: value for name, value in params.items() if name not in unsent}
 
     async def _call(self, policy: Policy, tool: Tool, arguments: Any) -> InvocationResponse:
@@ -150,6 +164,8 @@ class Route:
         for tool in self._tools.values():
             hit = self._services.cache.get(self._cache_key(tool))
             if hit and (not self._expectation or self._expectation.judge(hit).ok):
+                if self._request.session_id:
+                    self._services.sessions.remember(replace(self._request, tool=tool.name), hit.payload)
                 return hit
         return None
 

@@ -22,6 +22,7 @@ from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger.row import OnRepeat
 from ..pipeline import authorise, ledger, observe
+from ..pipeline.shape import set_aside
 from ..pipeline.stage import Services
 from ..registry.tool import Tool
 from .expectation import Expectation
@@ -68,7 +69,8 @@ class Router:
         if policies := [policy for policy in self.policies if policy.match.fits(**facts)]:
             request.route = route = Route(request, policies, expectation, self._services, self._as_idempotent)
             request.marks = route.marks
-            response = await self._path(action.action_type, *_strictest(route))(request)
+            response = await self._path(action.action_type, *_strictest(route, request))(request)
+            set_aside(response)
         elif self._services.registry().find(action.action_type):
             response = await self._services.invoke(request)
         else:
@@ -99,11 +101,13 @@ class Router:
         )
 
 
-def _strictest(route: Route) -> tuple[Effect, OnRepeat]:
+def _strictest(route: Route, request: InvocationRequest) -> tuple[Effect, OnRepeat]:
     """The action is as careful as the most careful of its targets."""
     writes = [tool for tool in route.tools if tool.effect != "read"]
     if not writes:
-        return ("write", "allow") if route.may_be_reviewed and not route.tools else ("read", "free")
+        # With no target left, a key may still have an answer from when there was one.
+        recorded = not route.tools and (route.may_be_reviewed or request.has_own_key)
+        return ("write", "allow") if recorded else ("read", "free")
     rules = {tool.on_repeat for tool in writes}
     effect: Effect = "idempotent" if all(tool.effect == "idempotent" for tool in writes) else "write"
     return effect, "confirm" if "confirm" in rules else "allow" if "allow" in rules else "free"
