@@ -91,7 +91,9 @@ async def sealed(services: Services, draft: Row, marks: Marks, arguments: dict[s
     taken: list[Any] = []
     mask = partial(marks.mask_arguments, arguments, taken)
     masked = await asyncio.to_thread(mask) if len(draft.arguments) > LARGE_BYTES else mask()
-    return await services.sealer.seal(draft, canonical(masked)) if taken else draft
+    # With identity_fields, a call that gives a sensitive field can be the twin of one that doesn't.
+    needs_sealing = taken or draft.twin != draft.fingerprint
+    return await services.sealer.seal(draft, encode(masked)) if needs_sealing else draft
 
 
 class _Recorder:
