@@ -242,8 +242,8 @@ async def test_the_ledger_gives_no_way_to_test_a_guess_and_a_lost_key_sends_noth
         held, plain = [(await gateway.call("t", given)).call_id for given in ({"pin": "1234"}, {"name": "a"})]
     with closing(sqlite3.connect(tmp_path / ".reach/ledger.db")) as ledger:
         stored = {id: digests for id, *digests in ledger.execute("SELECT id, fingerprint, twin FROM calls")}
-    assert digest(("local", None, "t"), canonical({"name": "a"})) in stored[plain]
-    assert digest(("local", None, "t"), canonical({"pin": "1234"})) not in stored[held]
+    assert digest(("local", None, "t", "tool"), canonical({"name": "a"})) in stored[plain]
+    assert digest(("local", None, "t", "tool"), canonical({"pin": "1234"})) not in stored[held]
     (tmp_path / ".reach/vault.db").unlink()
     async with Gateway.from_config(tmp_path / "reach-config.yaml") as gateway:
         assert (await gateway.calls.approve(held, Decision())).error.code == "denied"
