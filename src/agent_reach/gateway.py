@@ -56,7 +56,7 @@ class Gateway:
         self._verbose = verbose
         self._ledger = Ledger(SqliteLedger(config.state_dir), config.settings.ledger)
         self._keeper = Keeper(self._ledger, lambda row: self.calls.look_up(row))
-        self._services = Services(
+        self.services = self._services = Services(
             limits=self.limits,
             callers=self.callers,
             results=ResultStore(config.settings.results),

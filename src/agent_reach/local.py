@@ -84,6 +84,8 @@ class LocalToolRegistry:
 
 def _config_of(folder: Path) -> Config:
     """A config whose `tools_dir` this is has its backends and rules, so the tools never run without it."""
+    if folder.is_file():
+        return load(folder)
     if not folder.is_dir():
         message = "No such folder. Name the one that holds the tools' YAML or JSON manifests."
         raise ConfigError([Fault(str(folder), 1, message)])

@@ -6,6 +6,8 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from ..config.load import Config
 from ..config.settings import EmailSettings
 from ..core.jsontext import encode
@@ -39,20 +41,24 @@ class Announcer:
             with config.source.at("notify", "email", "password").catching():
                 self._password = self.secrets.reference(settings.email.password)
 
-    async def held(self, row: Row) -> None:
+    async def held(self, row: Row, contact: str | None = None) -> None:
+        """A `contact` gets the mail, in place of the usual recipient."""
         subject = f"{row.tool} awaits approval"
         text = (
             f"{row.caller} asks to call {row.tool}. To see the arguments and decide, "
             f"run `agent-reach review {row.id}` before {timestamp(row.due)}."
         )
         facts = {"call_id": row.id, "tool": row.tool, "caller": row.caller, "expires_at": timestamp(row.due)}
+        if contact:
+            facts["contact"] = contact
         await self.send(subject, text, {"event": "approval_requested", **facts})
 
     async def send(self, subject: str, text: str, facts: dict[str, str]) -> None:
         deliveries = []
         if self._settings.webhook:
             deliveries.append(self._persist("webhook", lambda: self._post(encode(facts | {"text": text}))))
-        if email := self._settings.email:
+        if usual := self._settings.email:
+            email = replace(usual, to=facts.get("contact", usual.to), sender=usual.sender or usual.to)
             deliveries.append(self._persist("email", lambda: self._mail(email, subject, text)))
         await asyncio.gather(*deliveries)
 

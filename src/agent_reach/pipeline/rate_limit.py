@@ -25,10 +25,10 @@ def stage(tool: Tool, services: Services) -> Stage | None:
                 return await inner(request)
             now, own = monotonic(), bucket_of(request.caller)
             if own and (wait := own.wait(now)):
-                return _limited(f"The caller {request.caller.name!r}", own, wait, "caller")
+                return limited(f"The caller {request.caller.name!r}", own, wait, "caller")
             if shared:
                 if wait := shared.wait(now):
-                    return _limited(tool.name_for(request), shared, wait, "tool")
+                    return limited(tool.name_for(request), shared, wait, "tool")
                 shared.take()
             if own:
                 own.take()
@@ -42,7 +42,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
     return Stage("rate_limit", "; ".join(limits), wrap)
 
 
-def _limited(who: str, bucket: TokenBucket, wait: float, limit: str) -> InvocationResponse:
+def limited(who: str, bucket: TokenBucket, wait: float, limit: str) -> InvocationResponse:
     wait_ms = ceil(wait * 1000)
     message = f"{who} is limited to {bucket.per_second:g} calls a second. Try again in {wait_ms} ms."
     return failure("rate_limited", message, retryable=True, retry_after_ms=wait_ms, details={"limit": limit})

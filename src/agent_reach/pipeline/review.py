@@ -19,7 +19,11 @@ from .stage import Services
 
 
 async def hold_for_review(
-    services: Services, request: InvocationRequest, tool: Tool | None, arguments: Any
+    services: Services,
+    request: InvocationRequest,
+    tool: Tool | None,
+    arguments: Any,
+    contact: str | None = None,
 ) -> InvocationResponse:
     """With a `tool`, approval runs it. Without one, a person can only resolve or deny the call."""
     ledger, name, now = services.ledger, tool.name if tool else request.tool, services.ledger.clock()
@@ -62,5 +66,5 @@ async def hold_for_review(
     if held is None:
         return answers.interrupted(claim)
     services.keeper.answered()
-    services.keeper.finish(services.announcer.held(held))
+    services.keeper.finish(services.announcer.held(held, contact))
     return answer
