@@ -1,7 +1,20 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from support.backend import Backend
+
+# No framework or SDK may report to its maker.
+os.environ.update(
+    LANGSMITH_TRACING="false",
+    LANGSMITH_TRACING_V2="false",
+    LANGCHAIN_TRACING_V2="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+)
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already run side by side
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

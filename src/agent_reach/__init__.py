@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .core.version import __version__
 
 if TYPE_CHECKING:
+    from .agent import ReachAgent
     from .client import AsyncClient, Client, Heartbeat
     from .config.policy import ReachPolicy
     from .config.source import ConfigError
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from .core.request import InvocationRequest
     from .core.response import CallFailed, InvocationResponse
     from .gateway import Gateway
+    from .intent.parser import IntentParser
+    from .intent.parsing import parse_tool_calls
     from .local import LocalToolRegistry
 
 __all__ = [
@@ -23,11 +26,14 @@ __all__ = [
     "ConfigError",
     "Gateway",
     "Heartbeat",
+    "IntentParser",
     "InvocationRequest",
     "InvocationResponse",
     "LocalToolRegistry",
+    "ReachAgent",
     "ReachPolicy",
     "__version__",
+    "parse_tool_calls",
 ]
 
 # Loaded on first use, so that a client or `--help` doesn't pay for the gateway.
@@ -39,10 +45,13 @@ _HOMES = {
     "ConfigError": ".config.source",
     "Gateway": ".gateway",
     "Heartbeat": ".client",
+    "IntentParser": ".intent.parser",
     "InvocationRequest": ".core.request",
     "InvocationResponse": ".core.response",
     "LocalToolRegistry": ".local",
     "ReachPolicy": ".config.policy",
+    "ReachAgent": ".agent",
+    "parse_tool_calls": ".intent.parsing",
 }
 
 

@@ -35,6 +35,7 @@ ACCESS = {
         "GET /v1/tools",
         "POST /v1/tools/{name}/invoke",
         "POST /v1/tool-calls",
+        "POST /v1/parse",
         "POST /v1/execute",
         "POST /v1/sessions",
         "DELETE /v1/sessions/{id}",

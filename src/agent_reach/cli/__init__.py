@@ -3,7 +3,7 @@
 import click
 
 from ..core.version import __version__
-from . import add, audit, calling, inspecting, key, operating, secret, serving, setup
+from . import add, audit, calling, chat, inspecting, key, operating, secret, serving, setup
 from .common import Commands
 
 
@@ -22,6 +22,7 @@ for command in (
     serving.stdio,
     inspecting.tools,
     calling.call,
+    chat.chat,
     inspecting.explain,
     operating.calls,
     operating.review,

@@ -17,6 +17,10 @@ def advise(gateway: Gateway) -> None:
             backend.source.warn(f"The backend {backend.name!r} has no `url`, so its instances must register.")
     for path, reason in unavailable_models(config):
         config.source.at(*path).warn(f"{reason} Until then this model is unavailable; tool calls need none.")
+    if config.settings.reach.intent_parser.fallback_contact and not config.settings.notify.email:
+        config.source.at("reach", "intent_parser", "fallback_contact").warn(
+            "No mail can be sent until notify.email names a server. Unreadable output still goes to review."
+        )
     for tool in tools:
         policy = tool.spec.retry_policy
         if policy and policy.max_retries and tool.effect_assumed and tool.effect == "write":

@@ -3,14 +3,17 @@
 import asyncio
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self, Unpack
 
 from ..core.action import ActionSpec
+from ..core.parsing import ParseKeywords
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
 from ..exports.turn import ToolResults
 from ..net.client import HttpClient
 from ..net.message import HttpReply, TransportFailure
+from .blocking import Client
 from .protocol import DEFAULT_URL, Authority, Conversation, Protocol, Send, T
 
 
@@ -28,6 +31,7 @@ class AsyncClient:
         self._protocol = Protocol(base_url, api_key, ca)
         self._http = HttpClient(base_url, "unguarded", headers=self._protocol.headers, tls=self._protocol.tls)
         self._timeout_s = timeout_s
+        self.blocking = partial(Client, base_url, api_key, timeout_s=timeout_s, ca=ca)  # makes its twin
 
     async def call(
         self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]
@@ -50,6 +54,10 @@ class AsyncClient:
     ) -> list[dict[str, Any]]:
         """The tools that this caller may use: plain, or as a provider's `tools` parameter."""
         return await self._run(self._protocol.tools(format, only, group))
+
+    async def parse(self, text: str, **options: Unpack[ParseKeywords]) -> InvocationResponse:
+        """Finds the calls in a model's text, and runs none. The answer's data is `{"calls": [...]}`."""
+        return await self._run(self._protocol.parse(text, options))
 
     async def run_tool_calls(
         self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]

@@ -9,6 +9,7 @@ from typing import Any, Self, Unpack
 from urllib.parse import urlsplit
 
 from ..core.action import ActionSpec
+from ..core.parsing import ParseKeywords
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
 from ..exports.turn import ToolResults
@@ -58,6 +59,10 @@ class Client:
     ) -> list[dict[str, Any]]:
         """The tools that this caller may use: plain, or as a provider's `tools` parameter."""
         return self._run(self._protocol.tools(format, only, group))
+
+    def parse(self, text: str, **options: Unpack[ParseKeywords]) -> InvocationResponse:
+        """Finds the calls in a model's text, and runs none. The answer's data is `{"calls": [...]}`."""
+        return self._run(self._protocol.parse(text, options))
 
     def run_tool_calls(
         self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]

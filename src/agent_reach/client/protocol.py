@@ -14,6 +14,7 @@ from ..core import jsontext
 from ..core.action import ActionSpec
 from ..core.calls import not_json
 from ..core.ids import new_call_id
+from ..core.parsing import ParseKeywords
 from ..core.request import CallKeywords
 from ..core.response import CallFailed, CallRecord, InvocationResponse, decode_answer, failure
 from ..core.state import CALLER_KEY_FILE, read_key
@@ -84,6 +85,13 @@ class Protocol:
             )
         response.tool = response.tool or tool
         return response
+
+    def parse(self, text: str, options: ParseKeywords) -> Conversation[InvocationResponse]:
+        try:
+            body = jsontext.encode_strictly({"text": text, **options})
+        except jsontext.InvalidJson as error:
+            return not_json("The text", error)
+        return self._answer((yield Send(HttpRequest("POST", "/v1/parse", body=body))), in_doubt=False)
 
     def run_tool_calls(
         self, reply: Any, format: str | None, options: CallKeywords

@@ -15,6 +15,7 @@ CODES: dict[str, Code] = {
     "invalid_request": Code("intent", 400, "The request is not valid JSON, or a field has the wrong type."),
     "tool_not_found": Code("intent", 404, "No tool has this name. `details.suggestions` has the nearest."),
     "invalid_arguments": Code("intent", 422, "The arguments break the schema. See `details.problems`."),
+    "parse_failed": Code("intent", 422, "A call in a model's text is unreadable. See `details.problems`."),
     "not_found": Code("intent", 404, "No such route, call or stored result, or it is another caller's."),
     "too_large": Code("intent", 413, "A request or a backend's reply is past a size or nesting limit."),
     "unauthenticated": Code("policy", 401, "The credential is missing or wrong."),

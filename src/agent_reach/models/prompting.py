@@ -4,6 +4,7 @@ from ..core.jsontext import encode
 from .messages import Json
 
 CALL_FORM = '<tool_call>{"name": "TOOL_NAME", "arguments": {"ARGUMENT": "VALUE"}}</tool_call>'
+RESULT_TAG = "<tool_response"
 
 _INSTRUCTIONS = f"""You can call these tools:
 {{tools}}
@@ -20,8 +21,9 @@ def as_plain_text(messages: list[Json], tools: list[Json]) -> list[Json]:
     for message in messages:
         role, text = message["role"], message.get("content") or ""
         if role == "tool":
-            name = names.get(message["tool_call_id"], "")
-            role, text = "user", f'<tool_response name="{name}">\n{text}\n</tool_response>'
+            name = encode(names.get(message["tool_call_id"], "")).decode()
+            inside = text.replace("</tool_response", "<\\/tool_response")  # a result can't pose as the user
+            role, text = "user", f"{RESULT_TAG} name={name}>\n{inside}\n</tool_response>"
         for call in message.get("tool_calls") or ():
             names[call["id"]], arguments = call["function"]["name"], call["function"]["arguments"]
             name = encode(names[call["id"]]).decode()

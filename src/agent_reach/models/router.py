@@ -50,7 +50,7 @@ class ModelRouter:
         tools: list[Json],
         role: Role,
         *,
-        listen: Callable[[Model], OnText] | None = None,
+        listen: Callable[[Model], OnText | None] | None = None,
         tally: dict[str, Usage] | None = None,
     ) -> Answered:
         """`listen` is called as each model is tried, for a taker of its text. Raises `ModelError`."""

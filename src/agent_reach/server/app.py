@@ -16,6 +16,7 @@ from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answe
 from .instances import InstanceRoutes
 from .mcp.http import McpEndpoint
 from .openapi import describe_api
+from .parsing import ParsingRoutes
 from .publishing import PublishingRoutes
 from .rest import Rest
 from .routes import Route, Router
@@ -31,7 +32,7 @@ class App:
         self._rest = [*Rest(gateway, authenticator).routes, *CallRoutes(gateway).routes]
         self._auditor, self._sign_in = Auditor(gateway.audit), SignIn(gateway)
         self._rest += [*self._auditor.routes, *self._sign_in.routes]
-        for routes in (ActionRoutes, InstanceRoutes, PublishingRoutes):
+        for routes in (ActionRoutes, InstanceRoutes, ParsingRoutes, PublishingRoutes):
             self._rest += routes(gateway).routes
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)

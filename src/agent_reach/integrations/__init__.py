@@ -1,0 +1,1 @@
+"""A gateway's tools for agent frameworks. Each module needs the extra of its name."""

@@ -1,0 +1,1 @@
+"""From what a model or a user says to a call."""
