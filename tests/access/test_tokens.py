@@ -20,6 +20,7 @@ from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
 
 from agent_reach import Gateway
+from agent_reach.access import tokens as tokens_module
 from agent_reach.config.source import ConfigError
 
 from support.backend import Backend, drop, free_port, reply, stall, wait_until
@@ -160,6 +161,17 @@ def test_a_cached_token_ends_at_its_expiry(server, issuer):
     assert server.invoke("t", key=token)["ok"] or time.time() > expires
     wait_until(lambda: time.time() > expires)
     assert "has expired" in server.invoke("t", key=token)["error"]["message"]
+
+
+async def test_the_token_cache_is_bounded(tmp_path, own_issuer, monkeypatch):
+    monkeypatch.setattr(tokens_module, "_MAX_CACHED_BYTES", 10_000)
+    config = write_config(tmp_path, {"issuers": {"corp": {"url": own_issuer.url, "audience": "reach"}}})
+    async with Gateway.from_config(config) as opened:
+        verifier = tokens_module.Tokens(opened.callers.issuers, opened.outbound)
+        made = [own_issuer.token().encode() for _ in range(50)]
+        for token in made:
+            assert (await verifier.verify(token)).user == "alice"
+    assert verifier.cached(made[-1]) and sum(bool(verifier.cached(token)) for token in made) < 10
 
 
 def test_what_a_token_makes_belongs_to_its_client_and_user(server, issuer):

@@ -97,33 +97,36 @@ class Authenticator:
         return failure("forbidden" if caller else "unauthenticated", message), caller
 
     async def caller(self, headers: Headers) -> Caller | InvocationResponse:
-        credential = _presented(headers)
-        digest = key_digest(credential)
+        credential, stored = _presented(headers), self._stored
+        bearer = self._tokens and self._tokens.cached(credential)
+        digest = b"" if bearer else key_digest(credential)
         if caller := self._configured.get(digest):
             return caller
-        if monotonic() >= self._stored.fresh_until:
-            await self._stored.refresh()
+        if monotonic() >= stored.fresh_until:
+            await stored.refresh()
+        if credential and not stored.readable:
+            message = "The gateway can't read its keys and revocations. An operator must mend access.db."
+            return failure("store_unavailable", message, retryable=True, retry_after_ms=1000)
+        if bearer:
+            return self._unless_revoked(bearer)
+        if key := stored.keys.get(digest):
+            return self._holder(digest, key)
+        if self._tokens and credential.count(b".") == 2:
+            found = await self._tokens.verify(credential)
+            return self._unless_revoked(found) if isinstance(found, TokenCaller) else found
         if not self._callers.exist:
             if self._first_key is None:
                 return _as_local(headers)
             if digest == self._first_key:
                 return LOCAL
-        elif credential and not self._stored.readable:
-            message = "The gateway can't read its keys and revocations. An operator must mend access.db."
-            return failure("store_unavailable", message, retryable=True, retry_after_ms=1000)
-        elif key := self._stored.keys.get(digest):
-            return self._holder(digest, key)
-        elif self._tokens:
-            found: TokenCaller | InvocationResponse | None = self._tokens.cached(digest)
-            if found is None and credential.count(b".") == 2:
-                found = await self._tokens.verify(credential, digest)
-            if isinstance(found, TokenCaller) and self._callers.is_revoked(found):
-                return failure("unauthenticated", "The token was revoked. Get a new one from the issuer.")
-            if found:
-                return found
         problem = "The key is not valid." if b"authorization" in headers else "This gateway needs a key."
         wanted = "a caller's key or an access token" if self._tokens else "a caller's key"
         return failure("unauthenticated", f"{problem} Send {wanted} as 'Authorization: Bearer KEY'.")
+
+    def _unless_revoked(self, caller: TokenCaller) -> Caller | InvocationResponse:
+        if self._stored.revocations and self._callers.is_revoked(caller):
+            return failure("unauthenticated", "The token was revoked. Get a new one from the issuer.")
+        return caller
 
     def _holder(self, digest: bytes, key: StoredKey) -> Caller | InvocationResponse:
         known = self._holders.get(digest)

@@ -47,17 +47,15 @@ class TokenCaller(Caller):
         return super().holds(scope) and not self._missing([scope])
 
     def refusal(self, tool: str, scopes: Iterable[str]) -> str | None:
-        reason = super().refusal(tool, scopes)
-        if reason is None and (missing := self._missing(scopes)):
-            return f"it needs the scope {missing[0]!r}, which the token lacks"
-        return reason
+        reason = Caller.refusal(self, tool, scopes)
+        if reason or self._carried.issuperset(scopes) or not (missing := self._missing(scopes)):
+            return reason
+        return f"it needs the scope {missing[0]!r}, which the token lacks"
 
     def obtainable(self, tool: str, scopes: Iterable[str]) -> list[str]:
         return [] if super().refusal(tool, scopes) else self._missing(scopes)
 
     def _missing(self, scopes: Iterable[str]) -> list[str]:
-        if self._carried.issuperset(scopes):
-            return []
         return [scope for scope in scopes if scope not in self._carried and not self._is_default(scope)]
 
 
@@ -112,7 +110,7 @@ class Callers:
     def is_revoked(self, caller: TokenCaller) -> bool:
         revoked = self.stored.revocations
         users = ("", caller.user or "")
-        return bool(revoked) and any(caller.issued <= revoked.get((caller.name, u), -1) for u in users)
+        return any(caller.issued <= revoked.get((caller.name, u), -1) for u in users)
 
     async def restore(self, name: str, user: str | None, grant: str) -> Caller | None:
         """The caller of an earlier call, with the rights that are left to it; None if it is gone."""

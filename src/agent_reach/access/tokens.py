@@ -13,7 +13,8 @@ from ..credentials.outbound import Outbound
 from .callers import SEPARATOR, TokenCaller
 from .jwks import ALGORITHMS, KeySet
 
-_MAX_CACHED = 10_000
+_MAX_CACHED_BYTES = 32 * 2**20
+_CALLER_BYTES = 1024  # beside its token
 _MAX_TOKEN_BYTES = 16 * 1024
 _MAX_NAME_LENGTH = 255
 _CLOCK_SKEW_S = 60  # for an issuer whose clock is ahead; expiry gets none
@@ -28,20 +29,26 @@ class _Refused(Exception):
 
 class Tokens:
     def __init__(self, issuers: dict[str, IssuerSettings], outbound: Outbound) -> None:
+        # By the token itself: its digest would cost a twentieth of a call.
         self._cache: OrderedDict[bytes, tuple[TokenCaller, float]] = OrderedDict()
+        self._cached_bytes = 0
         self._issuers: dict[str, tuple[str, IssuerSettings, KeySet]] = {}
         for name, settings in issuers.items():
             guard = outbound.guard(settings.jwks_url or settings.url)
-            self._issuers[settings.url] = name, settings, KeySet(name, settings, guard, self._cache.clear)
+            self._issuers[settings.url] = name, settings, KeySet(name, settings, guard, self._forget)
 
     async def keep_fresh(self) -> None:
         await asyncio.gather(*(keys.keep_fresh() for _, _, keys in self._issuers.values()))
 
-    def cached(self, digest: bytes) -> TokenCaller | None:
-        entry = self._cache.get(digest)
+    def _forget(self) -> None:
+        self._cache.clear()
+        self._cached_bytes = 0
+
+    def cached(self, token: bytes) -> TokenCaller | None:
+        entry = self._cache.get(token)
         return entry[0] if entry and time() < entry[1] else None
 
-    async def verify(self, token: bytes, digest: bytes) -> TokenCaller | InvocationResponse:
+    async def verify(self, token: bytes) -> TokenCaller | InvocationResponse:
         try:
             name, settings, keys, header = self._addressed(token)
             # Twice at most: the fetch that this token joined may have begun before its key was published.
@@ -55,9 +62,11 @@ class Tokens:
             caller = _caller(name, settings, claims)
         except _Refused as reason:
             return failure("unauthenticated", f"The token {reason}. Get a new one from the issuer.")
-        self._cache[digest] = (caller, claims["exp"])
-        if len(self._cache) > _MAX_CACHED:
-            self._cache.popitem(last=False)
+        if token not in self._cache:
+            self._cache[token] = (caller, claims["exp"])
+            self._cached_bytes += len(token) + _CALLER_BYTES
+        while self._cached_bytes > _MAX_CACHED_BYTES:
+            self._cached_bytes -= len(self._cache.popitem(last=False)[0]) + _CALLER_BYTES
         return caller
 
     def _addressed(self, token: bytes) -> tuple[str, IssuerSettings, KeySet, dict[str, Any]]:

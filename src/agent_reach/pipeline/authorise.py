@@ -17,7 +17,7 @@ def stage(tool: Tool, services: Services) -> Stage:
                 wanted = caller.obtainable(tool.name, tool.spec.scopes) and tool.spec.scopes
                 return failure("forbidden", message, details={"scopes": wanted} if wanted else None)
             if caller.from_token:
-                if not caller.acts_for(request.user):
+                if request.user and not caller.acts_for(request.user):
                     return failure("forbidden", "The token says who the user is. Leave `user` out.")
                 request.user = caller.user
             return await inner(request)
