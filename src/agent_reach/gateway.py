@@ -82,7 +82,7 @@ class Gateway:
         self._built_in = builtin_tools(config, self._services.results, self.calls.own)
         self._snapshot = Snapshot(config, self._services, self._built_in, None, verbose)
         self.registry: Registry = self._snapshot.registry
-        self.reloader = Reloader(lambda: self._snapshot, self._prepare, self._activate)
+        self.reloader = Reloader(lambda: self._snapshot, self._prepare, self._activate, self.callers.notice)
         self._chores: set[asyncio.Task[None]] = set()
         self.caller = self.callers.named(caller)
 

@@ -30,7 +30,9 @@ class Reloader:
         current: Callable[[], Snapshot],
         prepare: Callable[[Config], Awaitable[Snapshot]],
         activate: Callable[[Snapshot], None],
+        on_read: Callable[[Config], None],
     ) -> None:
+        self._on_read = on_read
         self._current, self._prepare, self._activate = current, prepare, activate
         self._published = Published(current().config.state_dir)
         self._one_at_a_time = asyncio.Lock()
@@ -48,6 +50,7 @@ class Reloader:
                 config = await asyncio.to_thread(load, self._config.source.file.path)
                 if not config.source.value and self._config.source.value:  # more likely a failed copy
                     config.source.fault("The file is empty. Restore it, or restart to serve nothing.")
+                self._on_read(config)
                 needs_restart = self._keep_fixed_sections(config)
                 self._activate(await self._prepare(config))
             except ConfigError as error:

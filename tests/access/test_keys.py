@@ -98,6 +98,12 @@ def test_a_caller_in_the_config_keeps_the_rights_written_there(tmp_path, backend
         assert [code(server.invoke("t", key=k)) for k in (made, None)] == ["unauthenticated"] * 2
 
 
+def test_a_caller_added_to_the_config_closes_a_local_gateway(server, config):
+    assert server.invoke("t")["ok"]
+    config.write_text(config.read_text() + "callers: {bot: {key: 'env:BOT'}}\n")
+    assert "Restart" in wait_until(lambda: server.invoke("t")["error"])["message"]
+
+
 def test_the_first_key_of_an_open_listener_retires(config):
     with serve(config, "--host", "0.0.0.0") as server:
         first = (config.parent / ".reach/caller.key").read_text().strip()

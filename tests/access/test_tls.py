@@ -25,7 +25,7 @@ def certify(folder, name):
 
 @pytest.fixture
 def config(tmp_path, backend):
-    server = {"tls": {"cert": "cert.pem", "key": "key.pem"}}
+    server = {"tls": {"cert": "cert.pem", "key": "key.pem"}, "client_timeout_ms": 1000}
     return write_config(tmp_path, config_for(backend.url, tool(), server=server))
 
 
@@ -46,11 +46,18 @@ def test_every_client_verifies_the_gateway_and_a_renewal_needs_no_restart(tmp_pa
             plain.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
             assert not plain.recv(100).startswith(b"HTTP")
 
+        with former.wrap_socket(
+            socket.create_connection(("127.0.0.1", server.port)), server_hostname="127.0.0.1"
+        ) as slow:
+            slow.sendall(b"GET /healthz HTTP/1.1\r\n")
+            assert slow.recv(12) == b"HTTP/1.1 408"
+
         (tmp_path / "key.pem").write_text("half written")
         wait_until(lambda: "stays in use" in server.stderr())
         assert Client(url, ca=former).call("t").ok
         certify(tmp_path, "127.0.0.1")
         wait_until(lambda: Client(url, ca=ca).call("t").ok)
+        assert "Traceback" not in server.stderr()
 
 
 def test_commands_on_the_gateways_machine_trust_its_certificate_whatever_its_name(tmp_path, config):

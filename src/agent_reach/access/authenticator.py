@@ -119,6 +119,10 @@ class Authenticator:
                 return _as_local(headers)
             if digest == self._first_key:
                 return LOCAL
+        if self._callers.await_restart:
+            return failure(
+                "unauthenticated", "The config has gained callers. Restart the gateway to admit them."
+            )
         problem = "The key is not valid." if b"authorization" in headers else "This gateway needs a key."
         wanted = "a caller's key or an access token" if self._tokens else "a caller's key"
         return failure("unauthenticated", f"{problem} Send {wanted} as 'Authorization: Bearer KEY'.")

@@ -65,6 +65,7 @@ class Callers:
         self.keys: dict[str, Secret] = {}
         self.issuers = checked_issuers(config)
         self.stored = KeyStore(config.state_dir)
+        self.await_restart = False
         self._configured = config.callers
         self._buckets: dict[str, TokenBucket] = {}
         self._token_buckets: dict[tuple[str, str | None], TokenBucket] = {}
@@ -86,7 +87,11 @@ class Callers:
     @property
     def exist(self) -> bool:
         """Whether anyone has been given a way in. From then on, nobody is trusted without one."""
-        return bool(self.by_name or self.issuers or self.stored.used)
+        return bool(self.by_name or self.issuers or self.stored.used or self.await_restart)
+
+    def notice(self, changed: Config) -> None:
+        """New callers need a restart. A gateway that had none must not stay open until then."""
+        self.await_restart |= not self.exist and bool(changed.settings.callers or changed.settings.issuers)
 
     def named(self, name: str | None) -> Caller:
         """The caller that an interface without credentials acts as."""

@@ -1,6 +1,7 @@
 """Serves a gateway on a socket, and drains it at shutdown."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -17,6 +18,8 @@ from ..gateway import Gateway
 from .app import App
 from .connection import WatchedProtocol
 from .tls import Certificate
+
+log = logging.getLogger("agent_reach")
 
 _SWEPT_AT_ONCE = 200
 
@@ -89,14 +92,21 @@ async def _sweep(server: uvicorn.Server, authenticator: Authenticator, timeout_s
     while True:
         await asyncio.sleep(min(timeout_s / 4, 1))
         for number, client in enumerate(cast(list[WatchedProtocol], list(server.server_state.connections))):
-            if not client.connection.lost:
-                client.drop_if_slow(monotonic())
-            if headers := client.connection.standing:
-                found = await authenticator.caller(headers)
-                if not isinstance(found, Caller) and found.error and not found.error.retryable:
-                    client.transport.close()
+            try:
+                await _check(client, authenticator)
+            except Exception:  # the sweep must go on for the others
+                log.exception("A connection could not be checked")
             if number % _SWEPT_AT_ONCE == 0:
                 await asyncio.sleep(0)
+
+
+async def _check(client: WatchedProtocol, authenticator: Authenticator) -> None:
+    if not client.connection.lost:
+        client.drop_if_slow(monotonic())
+    if headers := client.connection.standing:
+        found = await authenticator.caller(headers)
+        if not isinstance(found, Caller) and found.error and not found.error.retryable:
+            client.transport.close()
 
 
 def _bind(host: str, port: int) -> socket.socket:
