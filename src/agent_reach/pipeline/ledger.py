@@ -104,8 +104,9 @@ class _Recorder:
         self._keeper = services.keeper
         self._gated = bool(tool.spec.approval or tool.spec.precondition)
         self._reconciler = Reconciler(tool, services) if tool.spec.reconcile else None
+        known = tool.argument_names  # a fault in the schema is not one of identity_fields
         with under("identity_fields"):
-            check_names({name.partition(".")[0] for name in tool.spec.identity_fields}, tool.argument_names)
+            check_names({name.partition(".")[0] for name in tool.spec.identity_fields}, known)
             Fields(tool.spec.identity_fields)  # a bad name is then a fault of the load
 
     def wrap(self, inner: Handler) -> Handler:
