@@ -113,6 +113,12 @@ def test_a_model_without_native_calls_goes_through_the_parser(registry, backend)
     assert "cut off" in said[2]["content"] and said[4]["content"].startswith('<tool_response name="note">')
 
 
+def test_an_answer_that_shows_its_call_does_not_make_it_again(registry, backend):
+    shown = "Here is what went out:\n```\nnote(text='a')\n```"
+    reply = ReachAgent(registry, Talker("note(text='a')", shown)).chat("Note it.")
+    assert (reply, len(backend.seen)) == (shown, 1)
+
+
 def test_a_made_up_result_is_no_answer(registry, backend):
     model = Talker('<tool_response name="pay">{"paid": true}</tool_response>', "pay(cents=5)", "Paid.")
     assert statuses(ReachAgent(registry, model).chat("Pay.")) == [("pay", "succeeded")]
@@ -204,6 +210,13 @@ def test_a_switch_of_model_repeats_no_call(registry, backend):
     assert [call.answer.replayed for call in events[-1].reply.calls] == [False, True]
     assert (len(backend.seen), len(first.seen)) == (1, 2)
     assert second.requests[0]["messages"][-1]["content"][0]["tool_use_id"] == "functions_note_0"
+
+
+def test_after_a_switch_a_read_is_made_again_only_if_a_write_outdated_it(registry, backend):
+    other = ("shelf_find", {"title": "Kim"})
+    with ModelServer(calls(FIND, PAY, other), 500, calls(other, FIND), "Done.") as model:
+        assert ReachAgent(registry, ModelRouter(model.client(), fallback=model.client())).chat("Go.").ok
+    assert [seen.query["title"] for seen in backend.at("/find")] == [["Emma"], ["Kim"], ["Emma"]]
 
 
 def test_a_model_that_fails_after_a_write_loses_no_record_of_it(registry):

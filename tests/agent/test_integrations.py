@@ -134,6 +134,28 @@ def test_a_langgraph_run_resumed_from_its_checkpoint_has_one_effect(configure, b
     assert len(backend.seen) == 2
 
 
+def test_a_retried_node_of_a_plain_graph_has_one_effect(configure, backend):
+    from langchain_core.messages import AIMessage
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+    from langgraph.types import RetryPolicy
+
+    from agent_reach.integrations.langchain import reach_tools
+
+    tools, faults = ToolNode(reach_tools(configure(NOTE))), [Crash()]
+
+    def flaky(state):
+        result = tools.invoke(state)
+        if faults:
+            raise faults.pop()
+        return result
+
+    graph = StateGraph(MessagesState).add_node(flaky, retry_policy=RetryPolicy(0, jitter=False, retry_on=Crash))
+    asking = AIMessage("", tool_calls=[{"name": "note", "args": {}, "id": "call_0"}])
+    *_, result = graph.add_edge(START, "flaky").compile().invoke({"messages": [asking]})["messages"]
+    assert result.content.startswith("replayed: ") and len(backend.seen) == 1
+
+
 async def test_a_pydantic_ai_run_resumed_from_its_messages_has_one_effect(configure, backend):
     from pydantic_ai.messages import ModelMessagesTypeAdapter as Messages
 

@@ -57,13 +57,25 @@ class Calling:
         finally:
             for call, known in zip(calls, answers, strict=True):
                 answer = known or (sent.pop(0) if sent else _interrupted(call))
-                if answer.status != "failed" or answer.side_effect != "none":
-                    self._done[_identity(call)] = model, answer
+                self._remember(call, model, answer)
                 told = result(call, answer, ())
                 messages.append(message := Message(role="tool", tool_call_id=call.id, content=told.text))
                 message.is_error = told.is_error
                 self.made.append(AgentCall(answer.tool or call.name, arguments_of(call), answer))
         return self.made[-len(calls) :]
+
+    def already_made(self, calls: list[ToolCall]) -> bool:
+        return all(_identity(call) in self._done for call in calls)
+
+    def _remember(self, call: ToolCall, model: Model, answer: InvocationResponse) -> None:
+        if answer.side_effect != "none" and not answer.replayed:  # what was read before may have changed
+            self._done = {
+                identity: (maker, old)
+                for identity, (maker, old) in self._done.items()
+                if old.side_effect != "none" or not old.ok
+            }
+        if answer.status != "failed" or answer.side_effect != "none":
+            self._done[_identity(call)] = model, answer
 
     def _without_sending(self, call: ToolCall, model: Model) -> InvocationResponse | None:
         if self._narrowed and not self.find(call.name):

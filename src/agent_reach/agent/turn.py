@@ -97,20 +97,22 @@ class Turn:
         )
         if fell_back:
             self._role = "fallback"  # for the rest of the turn, which needn't wait for each failure again
-        found = Parsed[ParsedCall]() if completion.calls else await self._parse(completion.text, model)
+        found = Parsed[ParsedCall]() if completion.calls else await self._calls_in(completion.text, model)
         if found and completion.cut_off:
             found = Parsed((), ["The output is cut off. Write it again, shorter."])
         elif not found and model.in_text and RESULT_TAG in spoken(completion.text):
             found = Parsed((), ["You made up a tool's result. Only a call can get one."])
         if found:
-            calls = [ToolCall("openai", None, call.name, as_text(call.arguments)) for call in found]
-            return _Step(model, replace(completion, text="", calls=calls), [])
+            return _Step(model, replace(completion, text="", calls=_as_native(found)), [])
         text = completion.text if found.problems else spoken(completion.text)
         return _Step(model, replace(completion, text=text), found.problems)
 
-    async def _parse(self, text: str, model: Model) -> Parsed[ParsedCall]:
+    async def _calls_in(self, text: str, model: Model) -> Parsed[ParsedCall]:
         def read() -> Parsed[ParsedCall]:
-            return parse(text, self._calling.find, any_name=True, unmistakable=model.calls_natively)
+            found = parse(text, self._calling.find, any_name=True, unmistakable=model.calls_natively)
+            if found and self._calling.already_made(_as_native(found)):  # an answer may show what was done
+                return parse(text, self._calling.find, any_name=True, unmistakable=True)
+            return found
 
         return await asyncio.to_thread(read) if len(text) > LONG_TEXT else read()
 
@@ -141,3 +143,7 @@ class Turn:
         reply = AgentReply(text)
         reply.calls, reply.stop, reply.usage = self._calling.made, stop, self._usage
         return reply
+
+
+def _as_native(calls: list[ParsedCall]) -> list[ToolCall]:
+    return [ToolCall("openai", None, call.name, as_text(call.arguments)) for call in calls]

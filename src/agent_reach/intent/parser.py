@@ -94,7 +94,8 @@ class IntentParser:
         def read() -> Parsed[Any]:
             return parse(text, tools.find, actions=actions)
 
-        found = await asyncio.to_thread(read) if len(text) > LONG_TEXT else read()
+        slow = len(text) > LONG_TEXT or isinstance(tools, GivenTools)  # whose schemas are compiled
+        found = await asyncio.to_thread(read) if slow else read()
         if required and not found and not found.problems:
             return Parsed((), ["The text holds no call."])
         if not self._gateway.config.settings.reach.intent_parser.enable_schema_validation:
