@@ -150,7 +150,9 @@ def test_a_retried_node_of_a_plain_graph_has_one_effect(configure, backend):
             raise faults.pop()
         return result
 
-    graph = StateGraph(MessagesState).add_node(flaky, retry_policy=RetryPolicy(0, jitter=False, retry_on=Crash))
+    graph = StateGraph(MessagesState).add_node(
+        flaky, retry_policy=RetryPolicy(0, jitter=False, retry_on=Crash)
+    )
     asking = AIMessage("", tool_calls=[{"name": "note", "args": {}, "id": "call_0"}])
     *_, result = graph.add_edge(START, "flaky").compile().invoke({"messages": [asking]})["messages"]
     assert result.content.startswith("replayed: ") and len(backend.seen) == 1

@@ -14,6 +14,8 @@ _SPACE = re.compile(r"(?:\s++|\\n|(?://|#)[^\n]*+|/\*(?:[^*]|\*(?!/))*+(?:\*/|\Z
 _WORD = re.compile(rf"({NAME}){STUCK_TO_A_NAME}(\s?[(（])?").match
 _KEY = re.compile(r"((?:[\w$.-]|\\_)++)\s*+(?:[:：]|=(?!=))").match
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*+)(\.[0-9]*+)?|(\.[0-9]++))([eE][-+]?[0-9]++)?(?![\w.])").match
+# Such as `San Diego` or `2030-01-31`. A line break or an operator ends it, and then it is refused.
+_UNQUOTED = re.compile(r"\s*+(\w++(?:(?:[ :/-]|\. )\w++){1,20}+)(?= *+[,)])").match
 _UNFINISHED = re.compile(r"[-+.\w\\/*]{0,40}\s*\Z").match
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None, "nil": None}
 
@@ -51,7 +53,7 @@ class CutOff(Unreadable):
 
 @dataclass(frozen=True)
 class Bare:
-    """A word without quotes: perhaps text, perhaps a variable."""
+    """Words without quotes: perhaps text, perhaps a variable."""
 
     word: str
 
@@ -82,7 +84,11 @@ class Reader:
         if first in "[(":
             return self._sequence("]" if first == "[" else ")", depth + 1)
         if quote := _QUOTE(self.text, self.position):
-            return self._string(quote)
+            text = self._string(quote)
+            if self.text.startswith("(", self.position) and re.fullmatch(NAME, text):  # 'f'(a=1)
+                self.position += 1
+                return self._arguments(Stated(text), depth + 1)
+            return text
         if number := _NUMBER(self.text, self.position):
             return self._number(number)
         if self.text.startswith("...", self.position):
@@ -131,13 +137,18 @@ class Reader:
                 for name, value in fields.items():
                     self._put(call.named, name, value)
             elif (key := self._key()) is not None:
-                self._put(call.named, key, self.value(depth))
+                self._put(call.named, key, self._unquoted() or self.value(depth))
             elif call.named:  # `amount=1,500` is not two arguments
                 raise self._expected("an argument's name")
             else:
                 call.positional.append(self.value(depth))
             self._separator(")）")
         return call
+
+    def _unquoted(self) -> Bare | None:
+        if words := _UNQUOTED(self.text, self.position):
+            self.position = words.end()
+        return Bare(words[1]) if words else None
 
     def _key(self) -> str | None:
         start = self.position

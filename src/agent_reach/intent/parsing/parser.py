@@ -24,6 +24,7 @@ LONG_TEXT = 2_000  # a longer one is parsed off the event loop
 _MAX_PROBLEMS = 10
 
 _FIRST_THOUGHT = re.compile(rf"(?is)\s*+(?:{THINKING}).*?(?:{THOUGHT_END})\s*+").match
+_ASSIGNED = re.compile(r"(?m)(?:^[ \t]*+|\b(?:for|const|let|var) |; )(\w++) *+(?:=|in\b)").findall
 _IS_A_NAME = re.compile(NAME).fullmatch
 
 
@@ -77,6 +78,7 @@ def parse(
     text = _unquoted(text)
     scanner, found, problems, group = Scanner(text, lookup), [], [], 0
     unknown: list[str] = []
+    variables = set(_ASSIGNED(text))
     scanner.scan()
     statements = [s for s in scanner.statements if s.marked or scanner.wordless or not unmistakable]
     calling = any(lookup(call.name) for s in statements if s.setting.meant for call in s.calls)
@@ -98,7 +100,7 @@ def parse(
                 tool = Signature(name)
             try:
                 if tool and not _only_names_it(tool, stated, statement):
-                    found.append(_Found(tool.bind(stated), stated, statement, group))
+                    found.append(_Found(tool.bind(stated, variables), stated, statement, group))
             except Unreadable as fault:
                 if _matters(statement) or stated.named:
                     problems.append(_problem(text, statement, fault))

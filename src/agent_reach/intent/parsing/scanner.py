@@ -30,7 +30,8 @@ _GLUE = (
 _NEXT = re.compile(
     rf"""(?ixm)
       (?P<thinking>{THINKING}) | (?P<thought_end>{THOUGHT_END})
-    | (?P<result><{_RESULT_TAG}\b[^<>]{{0,300}}>) | (?P<observation>^Observation:)
+    | (?P<result><{_RESULT_TAG}\b[^<>]{{0,300}}>)
+    | (?P<next_turn>^[ \t]{{0,40}}+(?:Observation|User|Human|\#\#\#\ Instruction):|<\|im_start\|>user)
     | (?P<fence>```)
     | <(?:{_CALL_TAG}|{NAMESPACE}(?:function|tool|call))
       (?P<invoke>(?:=|\s[^<>]{{0,300}}?\bname\s?=)[^<>{{]{{1,600}}+)(?:>|(?={{))
@@ -98,9 +99,9 @@ class Scanner:
         if found["thought_end"]:  # the prompt's template opened the thought
             self.statements.clear()
             self._since, self._marker, self._in_code, self.wordless = end, None, False, True
-        elif found["result"] or found["observation"]:
+        elif found["result"] or found["next_turn"]:
             if any(statement.setting.meant for statement in self.statements):
-                self.end = start  # the model made this result up, and all that follows rests on it
+                self.end = start  # the model made this result or turn up, and all that follows rests on it
             elif found["result"]:
                 return closer.end() if (closer := _RESULT_END(text, end)) else self.end
         elif found["fence"]:

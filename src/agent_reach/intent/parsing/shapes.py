@@ -79,16 +79,20 @@ def _of_object(fields: dict[str, Any], lookup: Find) -> Iterator[Stated]:
     if call := _named_call(fields, lookup):
         if not _is_a_record(fields, keys):
             yield call
-    elif fields and all(isinstance(value, dict) and lookup(name) for name, value in fields.items()):
+    elif fields and all(_objects(value) and lookup(name) for name, value in fields.items()):
         for name, value in fields.items():
-            if not _is_a_record(value, _keys(value)):
-                yield Stated(name, [], value)
+            yield from (Stated(name, [], one) for one in _objects(value) if not _is_a_record(one, _keys(one)))
     else:
         for holder in _HELD:
             if holder in keys and (
                 holder not in ("content", "message") or type(fields[keys[holder]]) is not str
             ):
                 yield from stated_in(fields[keys[holder]], lookup)
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    items = value if isinstance(value, list) else [value]
+    return items if all(isinstance(item, dict) for item in items) else []
 
 
 def _named_call(fields: dict[str, Any], lookup: Find) -> Stated | None:

@@ -1,7 +1,7 @@
 """The tools that a text may call, and how what was written becomes a tool's name and arguments."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,6 +15,11 @@ from .literals import Bare, Stated, Unreadable, whole_value
 
 _AFTER_A_NAME = re.compile(r"<[|｜].*|:\d+$|\(\)$", re.DOTALL)
 _BEFORE_A_NAME = re.compile(r"(?:functions?|tools?|default_api|api|call|action)[.:]", re.IGNORECASE)
+_CODE_OR_PLACEHOLDER = re.compile(
+    r"_|\.(?! )|\b(?:if|or|not|in|for|await|new|lambda)\b"
+    r"|(?i:^(?:your|some|insert|the result)|undefined|^nan$)"
+).search
+_TEXT = frozenset({"string"})
 _SCHEMA_KEYS = ("input_schema", "inputSchema", "parameters")
 
 
@@ -38,8 +43,8 @@ class Signature:
     def might_take(self, names: Iterable[str]) -> bool:
         return not self.outline.closed or self.declares(names)
 
-    def bind(self, call: Stated) -> ParsedCall:
-        """Raises `Unreadable`."""
+    def bind(self, call: Stated, variables: Container[str] = ()) -> ParsedCall:
+        """`variables` are the names that the text assigns. Raises `Unreadable`."""
         positional, named = call.positional, call.named
         if len(positional) == 1 and isinstance(positional[0], dict) and self._is_all(positional[0]):
             positional, named = [], _merged(positional[0], named)
@@ -52,7 +57,7 @@ class Signature:
         # A model that escapes names for Markdown does so in its values too. In others, `\_` is meant.
         escapes = any("\\_" in name for name in (call.name, *named))
         arguments = _settled(
-            _merged(dict(zip(order, positional, strict=False)), named), self.outline, escapes
+            _merged(dict(zip(order, positional, strict=False)), named), self.outline, escapes, variables
         )
         try:
             jsontext.encode_strictly([self.name, arguments])
@@ -99,7 +104,8 @@ def finder(tools: Iterable[Any]) -> Find:
 
     @cache
     def find(name: str) -> Signature | None:
-        entry = exact.get(name) or exact.get(name.replace(".", "_")) or as_models_see_them().get(name)
+        undotted = name.replace(".", "_")
+        entry = exact.get(name) or exact.get(undotted) or as_models_see_them().get(undotted)
         return (
             Signature(entry["name"], next(filter(None, map(entry.get, _SCHEMA_KEYS)), None))
             if entry
@@ -124,7 +130,7 @@ def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     return first | second
 
 
-def _settled(value: Any, outline: Outline, escapes: bool, depth: int = 0) -> Any:
+def _settled(value: Any, outline: Outline, escapes: bool, variables: Container[str], depth: int = 0) -> Any:
     """The value as JSON has it."""
     if depth > jsontext.MAX_NESTING:
         raise Unreadable(f"it is nested more than {jsontext.MAX_NESTING} levels deep")
@@ -133,18 +139,25 @@ def _settled(value: Any, outline: Outline, escapes: bool, depth: int = 0) -> Any
     if isinstance(value, dict):
         names = map(plain, value) if escapes else value
         return {
-            name: _settled(item, outline.field(name), escapes, depth + 1)
+            name: _settled(item, outline.field(name), escapes, variables, depth + 1)
             for name, item in zip(names, value.values(), strict=True)
         }
     if isinstance(value, list):
-        return [_settled(item, outline.items, escapes, depth + 1) for item in value]
+        return [_settled(item, outline.items, escapes, variables, depth + 1) for item in value]
     if isinstance(value, Bare):
-        if plain(value.word) in outline.choices:
+        if plain(value.word) in outline.choices and value.word not in variables:
             return plain(value.word)
+        if depth == 1 and outline.types == _TEXT and _is_text(value.word) and value.word not in variables:
+            return value.word
         raise Unreadable(f"{value.word[:60]} is not a value. Put text in quotes, and use no variables")
     if isinstance(value, Stated):
         raise Unreadable(f"{value.name[:60]}(…) inside it is not evaluated. Give the value itself")
     return plain(value) if escapes and isinstance(value, str) else value
+
+
+def _is_text(words: str) -> bool:
+    """`Oslo` and `two words` are text. `city`, `CITY_NAME`, `a or b` and `Your City` are not."""
+    return not _CODE_OR_PLACEHOLDER(words) and (not words.isidentifier() or not words[0].islower())
 
 
 def _typed(text: str, outline: Outline) -> Any:
