@@ -37,7 +37,7 @@ async def timed_listing(gateway: Gateway) -> tuple[bytes, float, float]:
     """The listing as REST sends it, its CPU time, and the longest that it kept other tasks waiting."""
 
     async def listed() -> bytes:
-        return encode(await gateway.list_tools(gateway.caller, "anthropic", ()))
+        return encode(await gateway.list_tools(gateway.caller, "anthropic", (), mode="all"))
 
     task, pause = asyncio.create_task(listed()), 0.0
     started = last = time.thread_time()

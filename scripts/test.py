@@ -64,7 +64,7 @@ def main() -> int:
         sys.exit("Agent-Reach needs Python 3.11 or later.")
     if not PYTHON.exists():
         venv.create(ENV, with_pip=True)
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", ".[dev]"]
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", ".[dev,embeddings]"]
     if not install(ROOT / "pyproject.toml", ENV / "installed.toml", pip):
         return 1
     install_node_programs()

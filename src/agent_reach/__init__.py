@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .gateway import Gateway
     from .intent.parser import IntentParser
     from .intent.parsing import parse_tool_calls
+    from .intent.router import IntentRouter
     from .local import LocalToolRegistry
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Gateway",
     "Heartbeat",
     "IntentParser",
+    "IntentRouter",
     "InvocationRequest",
     "InvocationResponse",
     "LocalToolRegistry",
@@ -46,6 +48,7 @@ _HOMES = {
     "Gateway": ".gateway",
     "Heartbeat": ".client",
     "IntentParser": ".intent.parser",
+    "IntentRouter": ".intent.router",
     "InvocationRequest": ".core.request",
     "InvocationResponse": ".core.response",
     "LocalToolRegistry": ".local",

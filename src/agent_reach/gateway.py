@@ -13,7 +13,7 @@ from .access.budgets import Budgets
 from .access.callers import Callers
 from .adapters.base import Adapter
 from .audit.log import AuditLog
-from .builtins import builtin_tools
+from .builtins import builtin_tools, call_tool
 from .calls import Calls
 from .config.load import Config, load
 from .config.source import SpecError
@@ -24,6 +24,7 @@ from .core.calls import build_request, not_json, stamped, too_large
 from .core.request import MAX_HOPS, CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
 from .credentials.outbound import Outbound
+from .exports.calls import ToolCall
 from .exports.running import Runner
 from .exports.turn import ToolResults, Turn
 from .health import backend_health
@@ -42,6 +43,8 @@ from .reloading import Reloader
 from .results.cache import ReadCache
 from .results.sessions import Sessions
 from .results.store import ResultStore
+from .search.finder import Finder
+from .search.mode import shown
 from .snapshot import Snapshot, close_backend
 
 
@@ -79,7 +82,10 @@ class Gateway:
             self._services.counts,
         )
         self.on_tools_changed: list[Callable[[], None]] = []
-        self._built_in = builtin_tools(config, self._services.results, self.calls.own)
+        self.finder = Finder(config, self._services.registry)
+        self._built_in = builtin_tools(
+            config, self._services.results, self.calls.own, self.finder, self._services.registry
+        )
         self._snapshot = Snapshot(config, self._services, self._built_in, None, verbose)
         self.registry: Registry = self._snapshot.registry
         self.reloader = Reloader(lambda: self._snapshot, self._prepare, self._activate, self.callers.notice)
@@ -162,7 +168,9 @@ class Gateway:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
         await asyncio.gather(*map(close_backend, self.backends.values()), self._services.budgets.close())
-        await asyncio.gather(self.outbound.close(), self.callers.stored.close(), self.audit.close())
+        await asyncio.gather(
+            self.finder.close(), self.outbound.close(), self.callers.stored.close(), self.audit.close()
+        )
 
     async def call(
         self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]
@@ -217,15 +225,33 @@ class Gateway:
         return await self.calls.own(call_id, self.caller, user)
 
     async def tools(
-        self, format: str | None = None, *, only: Sequence[str] = (), group: str | None = None
+        self,
+        format: str | None = None,
+        *,
+        only: Sequence[str] = (),
+        group: str | None = None,
+        mode: str | None = None,
     ) -> list[dict[str, Any]]:
         """The tools that this gateway's caller may use: plain, or as a provider's `tools` parameter."""
-        return await each(await self.list_tools(self.caller, format, only, group), jsontext.copied)
+        return await each(await self.list_tools(self.caller, format, only, group, mode), jsontext.copied)
 
     async def list_tools(
-        self, caller: Caller, format: str | None, only: Sequence[str], group: str | None = None
+        self,
+        caller: Caller,
+        format: str | None,
+        only: Sequence[str],
+        group: str | None = None,
+        mode: str | None = None,
     ) -> list[dict[str, Any]]:
-        return await listing(self.registry.visible_to(caller), format, only, group)
+        mode = mode or ("auto" if format else "all")  # a plain list is for a program, which takes any length
+        return await listing(self.shown_to(caller, mode, narrowed=bool(only or group)), format, only, group)
+
+    def shown_to(self, caller: Caller, mode: str, *, narrowed: bool) -> list[Tool]:
+        return shown(self.registry, caller, self.config.settings.search, mode, narrowed=narrowed)
+
+    async def search(self, query: str, limit: int = 5) -> list[dict[str, Any]]:
+        """The caller's tools for a task, best first, each with its `score`. Raises `CallFailed`."""
+        return list((await self.call("search_tools", {"query": query, "limit": limit})).data["tools"])
 
     async def run_tool_calls(
         self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]
@@ -241,14 +267,16 @@ class Gateway:
             request.headers = headers or {}
             return self.invoke(request)
 
-        def only_reads(name: str) -> bool:
-            tool = self.registry.find(name)
+        def only_reads(call: ToolCall) -> bool:
+            tool = self.registry.find(call_tool.called(call.name, call.arguments))
             return tool is None or tool.effect == "read"
 
         return await Runner(invoke, only_reads, self.limits, caller, options).run(turn.calls)
 
     def invoke(self, request: InvocationRequest) -> Awaitable[InvocationResponse]:
         """The entrance to the call path, for an interface that has set `request.caller`."""
+        if request.tool == "call_tool" and (refusal := call_tool.unwrap(request)):
+            return _at_once(stamped(refusal, request.tool))
         tool = self.registry.find(request.tool)
         if tool is None:
             return self._not_found(request)
@@ -296,7 +324,12 @@ class Gateway:
             "registry": {"status": "stale" if self.reloader.faults else "ok", "tools": len(tools)},
             "ledger": {"status": "ok" if self._ledger.store.working else "down"},
             "dns": {"status": "ok", **asdict(self.outbound.network.resolver.figures)},
+            "search": self.finder.health(),
             "backends": backend_health(backends),
         }
         healthy = all(module["status"] == "ok" for module in modules.values())
         return {"status": "ok" if healthy else "degraded", "modules": modules}
+
+
+async def _at_once(response: InvocationResponse) -> InvocationResponse:
+    return response

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 from .config.load import Config, config_to_edit, load
 from .config.source import ConfigError, Fault
+from .core.action import ActionSpec
 from .core.request import CallKeywords
 from .core.response import InvocationResponse
 from .exports.turn import ToolResults
@@ -39,13 +40,30 @@ class LocalToolRegistry:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
         return self.run(self.gateway.call(tool, arguments, **options))
 
+    def execute(
+        self, action: ActionSpec | dict[str, Any], **options: Unpack[CallKeywords]
+    ) -> InvocationResponse:
+        """Runs an action through the policies that match it, or the tool that it names."""
+        return self.run(self.gateway.execute(action, **options))
+
     def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
         """An earlier write's answer as it stands now."""
         return self.run(self.gateway.get_call(call_id, user=user))
 
-    def tools(self, format: str | None = None, *, only: Sequence[str] = ()) -> list[dict[str, Any]]:
+    def tools(
+        self,
+        format: str | None = None,
+        *,
+        only: Sequence[str] = (),
+        group: str | None = None,
+        mode: str | None = None,
+    ) -> list[dict[str, Any]]:
         """The tools: plain, or as a provider's `tools` parameter."""
-        return self.run(self.gateway.tools(format, only=only))
+        return self.run(self.gateway.tools(format, only=only, group=group, mode=mode))
+
+    def search(self, query: str, limit: int = 5) -> list[dict[str, Any]]:
+        """The tools for a task, best first, each with its `score`. Raises `CallFailed`."""
+        return self.run(self.gateway.search(query, limit))
 
     def run_tool_calls(
         self, reply: Any, format: str | None = None, **options: Unpack[CallKeywords]

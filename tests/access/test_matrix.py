@@ -36,6 +36,7 @@ ACCESS = {
         "POST /v1/tools/{name}/invoke",
         "POST /v1/tool-calls",
         "POST /v1/parse",
+        "POST /v1/search",
         "POST /v1/execute",
         "POST /v1/sessions",
         "DELETE /v1/sessions/{id}",

@@ -231,8 +231,8 @@ async def test_too_many_tools_for_a_provider_is_an_error_that_names_the_fix(tmp_
     tools = [tool(f"{'shop' if n < 5 else 'other'}.t{n}") for n in range(130)]
     async with embedded(tmp_path, backend.url, *tools) as gateway:
         with pytest.raises(CallFailed, match=r"at most 128 tools.*`only`"):
-            await gateway.tools(format="openai")
-        check_tools("openai-responses", await gateway.tools(format="openai-responses"))
+            await gateway.tools(format="openai", mode="all")
+        check_tools("openai-responses", await gateway.tools(format="openai-responses", mode="all"))
         names = declarations("openai", await gateway.tools(format="openai", only=["shop.*", "other_t7"]))
         assert {f"shop_t{n}" for n in range(5)} | {"other_t7", "retrieve_result_data"} <= names.keys()
         assert "other_t8" not in names

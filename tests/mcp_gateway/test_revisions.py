@@ -36,6 +36,7 @@ def server(url, tmp_path_factory):
     }
     # One caller, who then shares each child with the gateway's own listing.
     config = {"backends": {name: PATIENT | keys for name, keys in backends.items()}}
+    config["search"] = {"above_tools": 1_000}
     with serve(write_config(tmp_path_factory.mktemp("revisions"), config)) as running:
         yield running
         assert "Traceback" not in running.stderr()

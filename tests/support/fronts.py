@@ -37,8 +37,15 @@ async def mcp_over_http(url, revision="2026", key=None, query="", **options):
 
 
 @asynccontextmanager
-async def mcp_over_stdio(config, revision="2026", caller=None, env=None, **options):
-    arguments = [*COMMAND[1:], "stdio", "--config", str(config), *(["--caller", caller] if caller else [])]
+async def mcp_over_stdio(config, revision="2026", caller=None, env=None, extra=(), **options):
+    arguments = [
+        *COMMAND[1:],
+        "stdio",
+        *extra,
+        "--config",
+        str(config),
+        *(["--caller", caller] if caller else []),
+    ]
     server = mcp.StdioServerParameters(command=sys.executable, args=arguments, env=environment(env))
     async with mcp.Client(server, mode=MODES[revision], **options) as client:
         assert client.protocol_version.startswith(revision)

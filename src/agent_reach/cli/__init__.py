@@ -3,7 +3,7 @@
 import click
 
 from ..core.version import __version__
-from . import add, audit, calling, chat, inspecting, key, operating, secret, serving, setup
+from . import add, audit, calling, chat, inspecting, key, operating, search, secret, serving, setup
 from .common import Commands
 
 
@@ -21,6 +21,7 @@ for command in (
     serving.start,
     serving.stdio,
     inspecting.tools,
+    search.search,
     calling.call,
     chat.chat,
     inspecting.explain,

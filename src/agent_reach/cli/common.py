@@ -19,6 +19,11 @@ caller_option = click.option("--caller", metavar="NAME", help="Act as this calle
 verbose_option = click.option(
     "--verbose", "-v", is_flag=True, help="Print each stage of a call, with its time."
 )
+mode_option = click.option(
+    "--mode",
+    type=click.Choice(["auto", "all", "search"]),
+    help="Show a model all tools, or the three of search mode. Default: by their number.",
+)
 url_option = click.option(
     "--url", envvar="AGENT_REACH_URL", metavar="URL", help="Ask the gateway at this URL."
 )

@@ -73,6 +73,7 @@ def _count(number: int, noun: str) -> str:
     "--only", multiple=True, metavar="PATTERN", help="Keep these tools, such as 'shop.*'. Repeatable."
 )
 @click.option("--group", help="Keep the tools of this group.")
+@common.mode_option
 @common.caller_option
 @common.url_option
 @common.config_option
@@ -81,6 +82,7 @@ def tools(
     format: str | None,
     only: tuple[str, ...],
     group: str | None,
+    mode: str | None,
     caller: str | None,
     url: str | None,
     config: str | None,
@@ -91,10 +93,10 @@ def tools(
 
     client = find_client(config, url, embedded=bool(caller))
     if client:
-        listed = client.tools(format, only=only, group=group)
+        listed = client.tools(format, only=only, group=group, mode=mode)
     else:
         listed = common.with_gateway(
-            config, lambda gateway: gateway.tools(format, only=only, group=group), caller=caller
+            config, lambda gateway: gateway.tools(format, only=only, group=group, mode=mode), caller=caller
         )
     if as_json or format:
         common.print_json({"tools": listed})

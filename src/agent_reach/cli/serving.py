@@ -38,15 +38,16 @@ def start(host: str | None, port: int | None, config: str | None, verbose: bool)
 
 
 @click.command()
+@common.mode_option
 @common.caller_option
 @common.config_option
 @common.verbose_option
-def stdio(caller: str | None, config: str | None, verbose: bool) -> None:
+def stdio(mode: str | None, caller: str | None, config: str | None, verbose: bool) -> None:
     """Serve MCP over standard input and output."""
     from ..server.mcp.stdio import StdioServer
 
     async def serve(gateway: "Gateway") -> None:
-        server = StdioServer(gateway)
+        server = StdioServer(gateway, mode or "auto")
         _prepare(gateway, server.stop)
         await server.run()
 

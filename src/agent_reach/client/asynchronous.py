@@ -50,10 +50,19 @@ class AsyncClient:
         return await self._run(self._protocol.get_call(call_id, user))
 
     async def tools(
-        self, format: str | None = None, *, only: Sequence[str] = (), group: str | None = None
+        self,
+        format: str | None = None,
+        *,
+        only: Sequence[str] = (),
+        group: str | None = None,
+        mode: str | None = None,
     ) -> list[dict[str, Any]]:
         """The tools that this caller may use: plain, or as a provider's `tools` parameter."""
-        return await self._run(self._protocol.tools(format, only, group))
+        return await self._run(self._protocol.tools(format, only, group, mode))
+
+    async def search(self, query: str, limit: int = 5) -> list[dict[str, Any]]:
+        """This caller's tools for a task, best first, each with its `score`. Raises `CallFailed`."""
+        return await self._run(self._protocol.search(query, limit))
 
     async def parse(self, text: str, **options: Unpack[ParseKeywords]) -> InvocationResponse:
         """Finds the calls in a model's text, and runs none. The answer's data is `{"calls": [...]}`."""

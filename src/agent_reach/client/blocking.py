@@ -55,10 +55,19 @@ class Client:
         return self._run(self._protocol.fetch(path, body, method))
 
     def tools(
-        self, format: str | None = None, *, only: Sequence[str] = (), group: str | None = None
+        self,
+        format: str | None = None,
+        *,
+        only: Sequence[str] = (),
+        group: str | None = None,
+        mode: str | None = None,
     ) -> list[dict[str, Any]]:
         """The tools that this caller may use: plain, or as a provider's `tools` parameter."""
-        return self._run(self._protocol.tools(format, only, group))
+        return self._run(self._protocol.tools(format, only, group, mode))
+
+    def search(self, query: str, limit: int = 5) -> list[dict[str, Any]]:
+        """This caller's tools for a task, best first, each with its `score`. Raises `CallFailed`."""
+        return self._run(self._protocol.search(query, limit))
 
     def parse(self, text: str, **options: Unpack[ParseKeywords]) -> InvocationResponse:
         """Finds the calls in a model's text, and runs none. The answer's data is `{"calls": [...]}`."""

@@ -143,13 +143,21 @@ class Protocol:
         return self._answer(outcome, in_doubt=False)
 
     def tools(
-        self, format: str | None, only: Sequence[str], group: str | None
+        self, format: str | None, only: Sequence[str], group: str | None, mode: str | None
     ) -> Conversation[list[dict[str, Any]]]:
-        query = urlencode({"format": format or (), "only": only, "group": group or ()}, doseq=True)
+        query = urlencode(
+            {"format": format or (), "only": only, "group": group or (), "mode": mode or ()}, doseq=True
+        )
         listing = yield from self.fetch(f"/v1/tools?{query}" if query else "/v1/tools")
         return list(listing["tools"])
 
-    def fetch(self, path: str, body: Any = None, method: str | None = None) -> Conversation[Any]:
+    def search(self, query: str, limit: int) -> Conversation[list[dict[str, Any]]]:
+        found = yield from self.fetch("/v1/search", {"query": query, "limit": limit}, only_reads=True)
+        return list(found["tools"])
+
+    def fetch(
+        self, path: str, body: Any = None, method: str | None = None, *, only_reads: bool = False
+    ) -> Conversation[Any]:
         """The JSON from a GET, or from a POST of `body`. Raises `CallFailed` for anything else."""
         content = None if body is None else jsontext.encode(body)
         outcome = yield Send(HttpRequest(method or ("GET" if body is None else "POST"), path, body=content))
@@ -158,7 +166,7 @@ class Protocol:
                 return jsontext.decode(outcome.body, len(outcome.body))
             except jsontext.InvalidJson:
                 pass
-        raise CallFailed(self._answer(outcome, in_doubt=body is not None))
+        raise CallFailed(self._answer(outcome, in_doubt=body is not None and not only_reads))
 
     def _answer(self, outcome: HttpReply | TransportFailure, *, in_doubt: bool) -> InvocationResponse:
         """`in_doubt`: whether a request that left and got no answer may have had an effect."""

@@ -131,6 +131,22 @@ class VaultSettings(MasterKeySettings, kw_only=True):
     hashicorp: HashicorpSettings | None = None
 
 
+class EmbeddingSettings(Section, kw_only=True):
+    model: Text | None = None
+    multilingual_model: Text | None = None
+    url: Text | None = None
+    api_key: Text | None = None
+    query_prefix: str = ""
+    tool_prefix: str = ""
+    wait_ms: Annotated[int, Meta(gt=0, le=20_000)] = 3_000
+
+
+class SearchSettings(Section, kw_only=True):
+    above_tools: Count = 100
+    always_listed: list[Text] = field(default_factory=list)
+    embeddings: bool | EmbeddingSettings = False
+
+
 class RateLimit(Section, kw_only=True):
     per_second: Annotated[float, Meta(ge=1e-9, le=1e9)]
     burst: Positive | None = None
@@ -182,6 +198,7 @@ class Settings(Section, kw_only=True):
     model: ModelSettings | None = None
     model_router: ModelRouterSettings | None = None
     reach: ReachSettings = field(default_factory=ReachSettings)
+    search: SearchSettings = field(default_factory=SearchSettings)
     # Entries are parsed one by one, so that a fault in one doesn't hide the faults of the rest.
     callers: dict[str, Any] = field(default_factory=dict)
     issuers: dict[str, Any] = field(default_factory=dict)

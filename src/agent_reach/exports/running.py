@@ -25,7 +25,7 @@ class Runner:
     def __init__(
         self,
         invoke: Handler,
-        only_reads: Callable[[str], bool],
+        only_reads: Callable[[ToolCall], bool],
         limits: Limits,
         caller: Caller,
         options: dict[str, Any],
@@ -43,7 +43,7 @@ class Runner:
     async def run(self, calls: Sequence[ToolCall]) -> list[InvocationResponse]:
         """Reads that stand together run together. A write runs alone, in its place."""
         answers: list[InvocationResponse] = []
-        for reads, group in groupby(enumerate(calls), lambda entry: self._only_reads(entry[1].name)):
+        for reads, group in groupby(enumerate(calls), lambda entry: self._only_reads(entry[1])):
             entries = list(group)
             if reads and len(entries) > 1:
                 answers += await asyncio.gather(*(self._answer(*entry) for entry in entries))

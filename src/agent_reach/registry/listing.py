@@ -30,8 +30,8 @@ async def listing(
     if target.max_tools and len(tools) > target.max_tools:
         raise bad_request(
             f"The format {format!r} takes at most {target.max_tools} tools, and these are {len(tools):,}. "
-            'Choose some with `only` (such as only=["shop.*"], ?only=shop.* or --only), or narrow the '
-            "caller's `tools` or the backend's `include` in the config."
+            'Choose some with `only` (such as only=["shop.*"], ?only=shop.* or --only), ask for the mode '
+            "`search`, or narrow the caller's `tools` or the backend's `include` in the config."
         )
     return target.tools(await each(tools, _declare))
 

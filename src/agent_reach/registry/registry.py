@@ -34,7 +34,11 @@ class Registry:
 
     def _add(self, tool: Tool) -> None:
         name = tool.source.at("name")
-        if self._claim(tool.name, tool, name) and self._claim(tool.wire_name, tool, name):
+        if (
+            self._claim(tool.name, tool, name)
+            and self._claim(tool.wire_name, tool, name)
+            and not tool.unlisted
+        ):
             self.tools.append(tool)
         for index, alias in enumerate(tool.spec.aliases):
             self._claim(alias, tool, tool.source.at("aliases", index))

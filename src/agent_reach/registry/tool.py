@@ -38,6 +38,7 @@ class Tool:
         self.source = source
         self.adapter = adapter
         self.built_in = built_in
+        self.unlisted = False  # it can be called, but only search mode shows it
         self.name = spec.name
         self.wire_name = wire_name(spec.name, adapter.limits.name_length)
         self.effect: Effect = spec.effect or adapter.assumed_effect(spec)

@@ -20,6 +20,7 @@ from .parsing import ParsingRoutes
 from .publishing import PublishingRoutes
 from .rest import Rest
 from .routes import Route, Router
+from .search import SearchRoutes
 from .signin import SignIn
 
 _JSON = (b"content-type", b"application/json")
@@ -32,7 +33,7 @@ class App:
         self._rest = [*Rest(gateway, authenticator).routes, *CallRoutes(gateway).routes]
         self._auditor, self._sign_in = Auditor(gateway.audit), SignIn(gateway)
         self._rest += [*self._auditor.routes, *self._sign_in.routes]
-        for routes in (ActionRoutes, InstanceRoutes, ParsingRoutes, PublishingRoutes):
+        for routes in (ActionRoutes, InstanceRoutes, ParsingRoutes, PublishingRoutes, SearchRoutes):
             self._rest += routes(gateway).routes
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)

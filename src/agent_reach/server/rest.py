@@ -76,6 +76,7 @@ class Rest:
                 query.get("format", [""])[-1],
                 query.get("only", ()),
                 query.get("group", [""])[-1],
+                query.get("mode", [""])[-1],
             )
         except CallFailed as refusal:
             return answer(refusal.response)

@@ -25,7 +25,7 @@ class Client:
 
     __slots__ = (
         *("caller", "capabilities", "log_level", "questions", "requests", "send", "session_id", "version"),
-        "watches",
+        *("mode", "watches"),
     )
 
     def __init__(self, caller: Caller, version: str = "2025-03-26") -> None:
@@ -33,6 +33,7 @@ class Client:
         self.version = version
         self.capabilities = _NOTHING
         self.log_level = "info"
+        self.mode = "auto"  # of its tool list, unless a request's URL names one
         self.session_id: str | None = None  # for its calls, if it lasts beyond one request
         self.send: Send | None = None  # reaches it outside any request
         self.requests: dict[Id, Request] = {}

@@ -8,6 +8,7 @@ from functools import partial
 from ...adapters.mcp import protocol
 from ...adapters.mcp.adapter import McpAdapter
 from ...adapters.mcp.protocol import HANDSHAKE_VERSIONS, IDENTITY, SERVER_KEY, RpcError
+from ...builtins.call_tool import called
 from ...core.jsontext import excerpt
 from ...core.peer import Json, Peer
 from ...gateway import Gateway
@@ -110,8 +111,9 @@ class Service:
         return {"tools": await tools.list_tools(self._gateway, request)}
 
     def _call_tool(self, request: Request) -> Awaitable[Json]:
-        name = request.text("name")
-        tool = self._gateway.registry.find(name) if self._offerings.backends else None
+        name, tool = request.text("name"), None
+        if self._offerings.backends:
+            tool = self._gateway.registry.find(called(name, request.params.get("arguments")))
         backend = tool.adapter if tool and type(tool.adapter) is McpAdapter else None
         if backend is None and request.version >= "2025-03-26" and "requestState" not in request.params:
             return tools.call_tool(self._gateway, request, request)

@@ -19,10 +19,11 @@ from .service import Service
 class StdioServer:
     """Threads do the blocking reads and writes, which works for pipes, files and terminals alike."""
 
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, mode: str = "auto") -> None:
         self._gateway = gateway
         self._service = Service(gateway)
         self._client = Client(gateway.caller)
+        self._client.mode = mode
         self._client.session_id = gateway.sessions.new_id()
         self._output: SimpleQueue[bytes | None] = SimpleQueue()
         self._tasks: set[asyncio.Task[None]] = set()

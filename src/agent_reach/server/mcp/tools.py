@@ -19,9 +19,12 @@ _NO_ORIGINAL: Json = {}
 
 
 async def list_tools(gateway: Gateway, asked: Request) -> list[Json]:
-    group = asked.exchange.query().get("group") if asked.exchange else None
+    query = asked.exchange.query() if asked.exchange else {}
+    group, mode = query.get("group"), query.get("mode") or asked.client.mode
     try:
-        return await each(in_group(gateway.registry.visible_to(asked.caller), group), _definition)
+        return await each(
+            in_group(gateway.shown_to(asked.caller, mode, narrowed=bool(group)), group), _definition
+        )
     except CallFailed as refusal:
         raise RpcError(INVALID_PARAMS, str(refusal)) from None
 
