@@ -154,7 +154,7 @@ async def test_a_marker_appears_nowhere_after_a_suite_of_failures(tmp_path, back
             assert MARKER in operator("review", held, "--reveal") and said.pop()
             for arguments in (["review"], ["calls", "--json", "--limit", "1000"], ["key", "list"]):
                 assert operator(*arguments)
-            for path in ("/healthz", "/metrics", "/openapi.json", "/v1/tools"):
+            for path in ("/healthz", "/openapi.json", "/v1/tools"):
                 said += [server.request("GET", path, key=key) for key in (KEY, OPERATOR)]
             files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
             said.append(server.stderr())

@@ -27,7 +27,8 @@ MIGRATIONS = [
             version INTEGER NOT NULL, epoch INTEGER NOT NULL, owner TEXT NOT NULL, key BLOB,
             due REAL NOT NULL, undelivered INTEGER NOT NULL, approved INTEGER NOT NULL,
             side_effect TEXT NOT NULL, guards_until REAL NOT NULL, updated REAL NOT NULL,
-            events BLOB NOT NULL, arguments BLOB NOT NULL, answer BLOB
+            events BLOB NOT NULL, arguments BLOB NOT NULL, answer BLOB,
+            caller_grant TEXT NOT NULL, sealed BLOB
         )""",
         "CREATE UNIQUE INDEX calls_by_key ON calls (key) WHERE key IS NOT NULL",
         # Nearly every `confirm` row guards, so that index needn't change with a row's state.
@@ -37,8 +38,6 @@ MIGRATIONS = [
         "WHERE state != 'succeeded' AND state != 'failed' AND state != 'released'",
         "CREATE TABLE owners (id TEXT PRIMARY KEY, replied_until REAL NOT NULL)",
     ],
-    ["ALTER TABLE calls ADD COLUMN caller_grant TEXT NOT NULL DEFAULT ''"],
-    ["ALTER TABLE calls ADD COLUMN sealed BLOB"],
 ]
 _TWIN_INDEXES = ("on_repeat = 'confirm'", "on_repeat != 'confirm' AND guards_until > 0")
 _GUARDED = " OR ".join(
