@@ -169,6 +169,21 @@ def test_a_group_narrows_what_is_listed_and_what_runs(registry, backend):
     assert (reply.calls[0].answer.error.code, backend.seen) == ("tool_not_found", [])
 
 
+def test_among_many_tools_the_model_searches_first(configure, backend):
+    many = [tool(f"filler{n}", description="Count sheep.") for n in range(200)]
+    running = calls(("call_tool", {"name": "shelf_find", "arguments": {"title": "Emma"}}))
+    with (
+        ModelServer(calls(("search_tools", {"query": "look a book up"})), running, "Yes.") as model,
+        LocalToolRegistry(configure(*many)) as registry,
+    ):
+        reply = ReachAgent(registry, model.client()).chat("Emma?")
+        in_text = ReachAgent(registry, Talker("shelf_find(title='Kim')", "Yes.")).chat("Kim?")
+    assert len(model.requests[0]["tools"]) < 10 and "shelf_find" in model.results()[0]
+    assert statuses(reply) == [("search_tools", "succeeded"), *statuses(in_text)]
+    assert (reply.calls[1].name, reply.calls[1].arguments) == ("shelf.find", {"title": "Emma"})
+    assert [seen.query["title"] for seen in backend.seen] == [["Emma"], ["Kim"]]
+
+
 def test_history_belongs_to_its_session_and_user_and_is_bounded(registry):
     model = Talker(*["ok"] * 30)
     agent = ReachAgent(registry, model, max_history_characters=500, max_sessions=3)

@@ -51,7 +51,7 @@ class ReachAgent:
             )
         self._models = ModelRouter.of(model_client)
         self._system = [{"role": "system", "content": system_prompt}] if system_prompt else []
-        self._listing: Json = {"only": only, "group": group} | ({"mode": mode} if mode else {})
+        self._listing: Json = {"only": only, "group": group, "mode": mode}
         parser = config.settings.reach.intent_parser if config else IntentParserSettings()
         self._limits = Limits(max_steps, max_repeats, parser.max_retries)
         self._sessions = Sessions(max_sessions, max_history_characters)

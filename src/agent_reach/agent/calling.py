@@ -36,9 +36,10 @@ class Calling:
         taken, tidied = {None, "", *(message.get("tool_call_id") for message in messages)}, []
         for call in calls:
             tool = next(filter(None, map(self.find, spellings(call.name))), None)
+            call = call._replace(name=tool.name) if tool else call
             id = token_hex(5)[:9] if call.id in taken else call.id  # Mistral takes nine characters
             taken.add(id)
-            tidied.append(call._replace(format="openai", id=id, name=tool.name if tool else call.name))
+            tidied.append(call._replace(format="openai", id=id))
         return tidied
 
     def repeated(self, calls: list[ToolCall], max_repeats: int) -> ToolCall | None:
@@ -61,7 +62,7 @@ class Calling:
                 told = result(call, answer, ())
                 messages.append(message := Message(role="tool", tool_call_id=call.id, content=told.text))
                 message.is_error = told.is_error
-                self.made.append(AgentCall(answer.tool or call.name, arguments_of(call), answer))
+                self.made.append(AgentCall(answer.tool or call.name, _unwrapped(call)[1], answer))
         return self.made[-len(calls) :]
 
     def already_made(self, calls: list[ToolCall]) -> bool:
@@ -101,7 +102,16 @@ def for_history(call: ToolCall) -> ToolCall:
 
 
 def _identity(call: ToolCall) -> tuple[str, Any]:
-    return call.name, canonical(arguments_of(call))
+    name, arguments = _unwrapped(call)
+    return name, canonical(arguments)
+
+
+def _unwrapped(call: ToolCall) -> tuple[str, Any]:
+    """In search mode, `call_tool` is only another way to write a call."""
+    given = arguments_of(call)
+    if call.name == "call_tool" and type(given) is dict and given.keys() == {"name", "arguments"}:
+        return str(given["name"]), given["arguments"]
+    return call.name, given
 
 
 def _interrupted(call: ToolCall) -> InvocationResponse:
