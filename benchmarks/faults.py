@@ -44,7 +44,7 @@ from .faults_routes import Answer, Route, agent_reach, direct, fastmcp
 from .faults_shop import STALL_S, Shop, Task, draw_tasks
 from .instance import Instance
 from .processes import Machine, prepare_machine
-from .report import _table as table
+from .report import table
 
 AGENTS = 24
 JUDGED, INFORMED = "Agent-Reach", "Agent-Reach + 503 rule, lookup"

@@ -51,12 +51,12 @@ def as_markdown(
         f" {settings['tools']} tools, on Python {platform.python_version()}. Ratios are of CPU per call, to"
         " the peer's better revision. Added latency is at one connection. The peers are tuned for speed,"
         " which costs them memory.",
-        _table(_front_cells(results, row, peers) for row in results.fronts),
-        _table(
+        table(_front_cells(results, row, peers) for row in results.fronts),
+        table(
             {"Server": name, "Ready, s": f"{each.ready_s:.2f}", "Resident, MB": f"{each.resident_mb:.0f}"}
             for name, each in results.footprints.items()
         ),
-        _table(
+        table(
             {"Kind": c.kind, "Claim": c.claim, "Measured": _number(c.value), "Verdict": verdicts[c.met]}
             for c in checks
         ),
@@ -89,7 +89,7 @@ def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3g}"
 
 
-def _table(rows: Iterable[Mapping[str, str]]) -> str:
+def table(rows: Iterable[Mapping[str, str]]) -> str:
     rows = list(rows)
     widths = {title: max(len(title), *(len(row[title]) for row in rows)) for title in rows[0]}
     lines = [{title: title for title in widths}, {t: "-" * width for t, width in widths.items()}, *rows]

@@ -27,7 +27,7 @@ from .nginx import serve_backend
 from .processes import Machine, prepare_machine
 from .reads import JOB as READ
 from .reads import LOCATIONS, SCHEMA, TOOLS
-from .report import _table as table
+from .report import table
 from .workload import Tool
 
 REFERENCE = {"ref": {"type": "integer", "description": "Makes each loan a different one."}}

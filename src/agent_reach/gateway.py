@@ -59,7 +59,7 @@ class Gateway:
         self._verbose = verbose
         self._ledger = Ledger(SqliteLedger(config.state_dir), config.settings.ledger)
         self._keeper = Keeper(self._ledger, lambda row: self.calls.look_up(row))
-        self.services = self._services = Services(
+        self.services = Services(
             limits=self.limits,
             callers=self.callers,
             results=ResultStore(config.settings.results),
@@ -75,18 +75,18 @@ class Gateway:
             sessions=Sessions(config.settings.sessions),
             budgets=Budgets(config.state_dir),
         )
-        self.calls: Calls = Calls(self._services)
+        self.calls: Calls = Calls(self.services)
         self.sessions, self.tracks, self.counts = (
-            self._services.sessions,
-            self._services.tracks,
-            self._services.counts,
+            self.services.sessions,
+            self.services.tracks,
+            self.services.counts,
         )
         self.on_tools_changed: list[Callable[[], None]] = []
-        self.finder = Finder(config, self._services.registry)
+        self.finder = Finder(config, self.services.registry)
         self._built_in = builtin_tools(
-            config, self._services.results, self.calls.own, self.finder, self._services.registry
+            config, self.services.results, self.calls.own, self.finder, self.services.registry
         )
-        self._snapshot = Snapshot(config, self._services, self._built_in, None, verbose)
+        self._snapshot = Snapshot(config, self.services, self._built_in, None, verbose)
         self.registry: Registry = self._snapshot.registry
         self.reloader = Reloader(lambda: self._snapshot, self._prepare, self._activate, self.callers.notice)
         self._chores: set[asyncio.Task[None]] = set()
@@ -132,7 +132,7 @@ class Gateway:
 
     async def _prepare(self, config: Config) -> Snapshot:
         snapshot = await asyncio.to_thread(
-            Snapshot, config, self._services, self._built_in, self._snapshot, self._verbose
+            Snapshot, config, self.services, self._built_in, self._snapshot, self._verbose
         )
         await snapshot.start()
         return snapshot
@@ -167,7 +167,7 @@ class Gateway:
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
-        await asyncio.gather(*map(close_backend, self.backends.values()), self._services.budgets.close())
+        await asyncio.gather(*map(close_backend, self.backends.values()), self.services.budgets.close())
         await asyncio.gather(
             self.finder.close(), self.outbound.close(), self.callers.stored.close(), self.audit.close()
         )
