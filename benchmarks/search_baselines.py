@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 from collections import Counter, defaultdict
-from functools import cache
+from functools import cache, partial
 from math import log
 from pathlib import Path
 
@@ -57,7 +57,7 @@ def hybrid(name: str, state_dir: Path, tools: list[dict], queries: list[str]) ->
     return _best(tools, cosines + 0.15 * lexical / np.maximum(lexical.max(1, keepdims=True), 1e-9))
 
 
-_model = cache(Model)
+_model = cache(partial(Model, exact=True))
 
 
 def _vectors(name: str, state_dir: Path, texts: list[str]) -> dict[str, np.ndarray]:

@@ -30,7 +30,7 @@ class Bert:
         words = np.array([[self._words[id] for id in ids]], np.float32)
         return {"words": words, "places": self._places[None, : len(ids)]}
 
-    def graph(self) -> bytes:
+    def graph(self, *, quantised: bool) -> bytes:
         nodes: list[NodeProto] = []
         constants: list[TensorProto] = []
 
@@ -44,8 +44,13 @@ class Bert:
             return str(nodes[-1].output[0])
 
         def linear(name: str, x: str) -> str:
-            product = node("MatMul", x, self._weight(f"{name}.dense.weight").T, domain="")
-            return node("Add", product, self._weight(f"{name}.dense.bias"), domain="")
+            weight, bias = self._weight(f"{name}.weight").T, self._weight(f"{name}.bias")
+            if not quantised:
+                return node("Add", node("MatMul", x, weight, domain=""), bias, domain="")
+            # Seven bits, since the sums of eight overflow on processors without VNNI.
+            scales = np.maximum(np.abs(weight).max(0), 1e-12) / 63
+            steps = np.round(weight / scales).astype(np.int8)
+            return node("DynamicQuantizeMatMul", x, steps, scales, np.zeros(len(scales), np.int8), bias)
 
         def added(name: str, x: str, skip: str) -> str:
             scale, shift = (self._weight(f"{name}.LayerNorm.{part}") for part in ("weight", "bias"))
@@ -54,12 +59,11 @@ class Bert:
 
         x = added("embeddings", "words", "places")
         for layer in (f"encoder.layer.{n}" for n in range(self._config["num_hidden_layers"])):
-            parts = [f"{layer}.attention.self.{part}" for part in ("query", "key", "value")]
-            weight, bias = (np.concat([self._weight(f"{p}.{k}") for p in parts]) for k in ("weight", "bias"))
-            attended = node("Attention", x, weight.T, bias, num_heads=self._config["num_attention_heads"])
-            x = added(f"{layer}.attention.output", linear(f"{layer}.attention.output", attended), x)
-            inner = node("Gelu", linear(f"{layer}.intermediate", x))
-            x = added(f"{layer}.output", linear(f"{layer}.output", inner), x)
+            parts = [linear(f"{layer}.attention.self.{part}", x) for part in ("query", "key", "value")]
+            attended = node("MultiHeadAttention", *parts, num_heads=self._config["num_attention_heads"])
+            x = added(f"{layer}.attention.output", linear(f"{layer}.attention.output.dense", attended), x)
+            inner = node("Gelu", linear(f"{layer}.intermediate.dense", x))
+            x = added(f"{layer}.output", linear(f"{layer}.output.dense", inner), x)
 
         shape: list[int | str] = [1, "tokens", self._config["hidden_size"]]
         *ins, out = (

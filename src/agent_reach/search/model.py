@@ -22,13 +22,14 @@ from . import bert
 from .encoder import Array
 
 _MAX_TOKENS = 128
+_QUICK_LAYERS = 6  # a deeper model is too slow for a query unless its weights are small integers
 _SETTINGS = ["config.json", "tokenizer.json", "1_Pooling/config.json"]
 _SAFETENSORS = "model.safetensors"
 _GRAPHS = ["onnx/model.onnx", "model.onnx"]
 
 
 class Model:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, exact: bool = False) -> None:
         folder = Path(name) if os.path.isabs(name) else _download(name)
         if (weights := _weights(folder)) is None:
             raise ValueError(
@@ -41,8 +42,12 @@ class Model:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         if weights.name == _SAFETENSORS:
-            built = bert.Bert(weights, _settings(folder, "config.json"))
-            self._session, self._inputs = onnxruntime.InferenceSession(built.graph(), options), built.inputs
+            config = _settings(folder, "config.json")
+            quantised = not exact and config["num_hidden_layers"] > _QUICK_LAYERS
+            self.identity += " quantised" * quantised
+            built = bert.Bert(weights, config)
+            self._session = onnxruntime.InferenceSession(built.graph(quantised=quantised), options)
+            self._inputs = built.inputs
         else:
             self._session, self._inputs = onnxruntime.InferenceSession(weights, options), self._usual_inputs
 
