@@ -8,11 +8,12 @@ import pytest
 from mcp_gateway.scripted_server import IMAGE
 from mcp_gateway.servers import Raw, child, messages, seen
 
-from agent_reach import CallFailed, Client
+from agent_reach import CallFailed, Client, ReachAgent
 
 from support.backend import Gate, reply
 from support.fronts import mcp_over_http, mcp_over_stdio, open_front
 from support.gateways import cli, config_for, embedded, serve, tool, write_config
+from support.models import ModelServer, Say
 from support.provider_rules import FORMATS, check_tools, declarations
 from support.providers import model_reply
 from support.search import CATALOGUE, names
@@ -67,6 +68,19 @@ async def test_an_mcp_client_finds_reads_and_calls_a_tool(tmp_path, backend):
         done = await client.call_tool("call_tool", wrapped(name, {"title": "Review"}))
         assert done.structured_content["body"] == {"title": "Review"}
         assert (done.meta["tool"], done.meta["side_effect"]) == ("calendar.add_event", "applied")
+
+
+async def test_an_agent_searches_and_its_reply_lists_the_real_tool(tmp_path, backend):
+    def call_the_first(request):
+        found = json.loads(request["messages"][-1]["content"])["tools"]
+        return Say(calls=[("call_tool", wrapped(found[0]["name"], {"title": "Review"}))])
+
+    with ModelServer(Say(calls=[("search_tools", {"query": "meeting"})]), call_the_first, "Done.") as model:
+        async with embedded(tmp_path, backend.url, *CATALOGUE, search={"above_tools": 3}) as gateway:
+            answer = await ReachAgent(gateway, model.client()).achat("Set up a review.")
+    assert names(entry["function"] for entry in model.requests[0]["tools"]) == SEARCH_MODE
+    assert [call.name for call in answer.calls] == ["search_tools", "calendar.add_event"]
+    assert [seen.json for seen in backend.seen] == [{"title": "Review"}]
 
 
 def test_a_mode_is_asked_for_in_the_url_or_an_option(tmp_path, backend):

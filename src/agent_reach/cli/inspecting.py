@@ -118,6 +118,9 @@ def explain(tool: str, config: str | None, as_json: bool) -> None:
         found = gateway.registry.find(tool)
         if found is None:
             return dict((await gateway.call(tool)).data)  # raises, with the nearest names
+        steps = gateway.path(found).steps
+        if found.name == "call_tool":
+            steps = [("unwrap", "becomes a call of the tool that it names, and has only that tool's stages")]
         return {
             "name": found.name,
             "model_name": found.wire_name,
@@ -125,7 +128,7 @@ def explain(tool: str, config: str | None, as_json: bool) -> None:
             "declared_at": "built in" if found.built_in else str(found.source),
             "effect": found.effect,
             "effect_assumed": found.effect_assumed,
-            "stages": [{"name": name, "does": does} for name, does in gateway.path(found).steps],
+            "stages": [{"name": name, "does": does} for name, does in steps],
         }
 
     facts = common.with_gateway(config, describe)

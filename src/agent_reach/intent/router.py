@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from ..core import jsontext
 from ..models import ModelError, ModelRouter, configured_model
+from .parsing.scanner import THINKING, THOUGHT_END
 
 Json = dict[str, Any]
 
@@ -104,7 +105,7 @@ def _question(text: str, found: list[Json]) -> list[Json]:
 
 def _judged(answer: str, found: list[Json]) -> Route:
     """Only one plain verdict counts. A name in prose may as well be the one that the model rules out."""
-    said = answer.rpartition("</think>")[2].partition("<think>")[0]
+    said = re.split(f"(?i){THINKING}", re.split(f"(?i){THOUGHT_END}", answer)[-1])[0]
     verdicts = {double or single for double, single in _VERDICT.findall(said)} or {said.strip("\"'` \t\r\n")}
     name = verdicts.pop() if len(verdicts) == 1 else None
     if any(tool["name"] == name for tool in found):
