@@ -19,8 +19,8 @@ from .routing.router import Router
 
 
 class Snapshot:
-    """Building one does no I/O. Pools, breakers and tokens belong to the backends, and a backend whose
-    settings are unchanged is taken over from the `previous` snapshot."""
+    """Building one contacts nothing. Pools, breakers and tokens belong to the backends, and a backend whose
+    settings and files are unchanged is taken over from the `previous` snapshot."""
 
     def __init__(
         self,
@@ -45,7 +45,11 @@ class Snapshot:
         self._new_backends: list[Adapter] = []
         for name, source in config.backends.items():
             earlier = previous and previous.backends.get(name)
-            if earlier and earlier.source.value == source.value:
+            if (
+                earlier
+                and earlier.source.value == source.value
+                and not (config.is_fresh and earlier.is_outdated())
+            ):
                 self.backends[name] = earlier
             elif adapter := create_adapter(name, source, config):
                 self.backends[name] = adapter

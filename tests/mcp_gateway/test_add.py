@@ -81,6 +81,12 @@ def test_a_variable_of_the_servers_own_is_left_to_it(tmp_path):
     assert backends(tmp_path)["up"]["command"] == ["bridge", "X-Team:${TEAM}", str(tmp_path)]
 
 
+@pytest.mark.parametrize("target", ["http://[bad", "program 'unclosed"])
+def test_a_malformed_target_is_a_message(tmp_path, target):
+    done = cli("add", "mcp", "up", "--no-check", "--", target, cwd=tmp_path)
+    assert done.returncode == 2 and "can't be read" in done.stderr
+
+
 def test_a_file_without_servers_is_a_message(tmp_path):
     assert "lists no servers" in cli("add", "mcp", "-", cwd=tmp_path, input="[]").stderr
     assert "line 2" in cli("add", "mcp", "-", cwd=tmp_path, input='{"a":\n"b" "c"}').stderr
@@ -90,6 +96,8 @@ def test_a_file_without_servers_is_a_message(tmp_path):
     ("name", "value", "secret"),
     [
         ("GITHUB_PAT", "word", True),
+        ("MAX_TOKENS", "100000", False),
+        ("AUTH_MODE", "password", False),
         ("apiKey", "word", True),
         ("DB_PASSWORD", "1234", True),
         ("ANYTHING", TOKEN, True),

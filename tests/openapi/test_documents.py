@@ -237,3 +237,13 @@ def test_any_damage_to_a_document_gives_working_tools_or_a_reason(tmp_path, back
         asyncio.run(load(spec))
 
     damaged()
+
+
+async def test_a_reload_reads_a_changed_document_again(imported, tmp_path):
+    async with imported(operation()) as api:
+        before = api.gateway.backends["api"]
+        await api.gateway.reloader.reload()
+        assert api.gateway.backends["api"] is before
+        (tmp_path / "api.json").write_text(json.dumps(document(operation(id="renamed"))))
+        await api.gateway.reloader.reload()
+        assert list(await api.tools()) == ["renamed"]

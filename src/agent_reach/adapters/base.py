@@ -86,6 +86,10 @@ class Adapter(ABC):
         if self.oauth:
             self.oauth.rejected(request, owner)
 
+    def is_outdated(self) -> bool:
+        """Whether a file that it read has changed, so that a reload must make it anew. It may block."""
+        return False
+
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         return "write"
 

@@ -67,7 +67,10 @@ class Importer:
         source, overridden = self._source, False
         for matches, override in self._overrides:
             if any(map(matches, self._names(operation))):
+                marked = keys.get("sensitive", [])
                 keys |= override.value
+                if "sensitive" in override.value:  # marks add up, or a narrower pattern would unmask fields
+                    keys["sensitive"] = list(dict.fromkeys([*keys["sensitive"], *marked]))
                 source, overridden = override, True
         effect = keys.get("effect") or operation.assumed_effect
         keys.setdefault("scopes", [f"{self._backend}:{'read' if effect == 'read' else 'write'}"])

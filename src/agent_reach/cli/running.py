@@ -64,6 +64,12 @@ def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> 
     if not url:
         config = load(config_path)
         if not key and Callers(config).exist:
+            if running_url(config):
+                click.echo(
+                    "note: The running gateway needs a key, so this runs in its own process, as `local`. "
+                    "Set AGENT_REACH_API_KEY to use that gateway.",
+                    err=True,
+                )
             return None
         return _own_client(config, key or read_key(config.state_dir / CALLER_KEY_FILE))
     return _client(url, key)

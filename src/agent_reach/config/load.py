@@ -38,6 +38,7 @@ class Config:
     policies: list[tuple[ReachPolicy, Source]] = field(default_factory=list)
     rules: list[tuple[RuleSpec, Source]] = field(default_factory=list)
     files: dict[Path, bytes] = field(default_factory=dict)  # as they were read: the config, then manifests
+    is_fresh: bool = True  # read just now, not taken over from an earlier load
     revision: Revision = field(default_factory=Revision)
     changes: dict[str, tuple[ToolKeys, Source]] = field(default_factory=dict)  # published, by tool
     outbound: object = None  # made on first use by `Outbound.of`, a layer above
@@ -130,6 +131,7 @@ def load(
     for manifest in [path for path in files if path != file] if files_of else manifests(config):
         for document in read(manifest, report, files):
             _declare_manifest(config, document)
+    config.is_fresh = not files_of
     _lay_over(config, Published((files_of or config).state_dir), revision)
     return config
 

@@ -113,3 +113,8 @@ class ToolKeys(Section, kw_only=True):
 
 class ToolSpec(ToolKeys, kw_only=True):
     name: Text
+
+
+def is_sensitive(schema: dict[str, Any]) -> bool:
+    marked = schema.get("writeOnly") is True or schema.get("x-sensitive") is True
+    return marked or schema.get("format") == "password"

@@ -1,7 +1,9 @@
 """Removes secrets from what a backend sends back."""
 
 import json
+import re
 from collections.abc import Hashable
+from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 # Removing a shorter value would damage ordinary replies.
@@ -9,6 +11,13 @@ MIN_SCRUBBED_LENGTH = 6
 # A call in flight may still echo a value that has since been replaced.
 _KEPT_PER_SLOT = 4
 _MAX_LOOSE = 64
+# A secret such as `postgres` or `100000` is also ordinary data, so it is removed only as a whole word.
+_IS_PLAIN = re.compile(rb"[A-Za-z][a-z]{0,14}|[0-9]{1,12}").fullmatch
+_WORD_START = rb"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
+_WORD_END = rb'(?!\w|"\s*:)'  # nor as a key of JSON within a text
+
+MASK = "[redacted]"
+SCRUBBED = f"A secret of the backend's stood in the result, and was replaced with {MASK}."
 
 
 class Scrubber:
@@ -28,19 +37,43 @@ class Scrubber:
         forms = {form for values in self._slots.values() for value in values for form in echoed_forms(value)}
         self._forms = sorted((form.encode(errors="replace") for form in forms), key=len, reverse=True)
 
-    def scrub(self, content: bytes) -> bytes:
+    def occurs_in(self, content: bytes) -> bool:
         for form in self._forms:
-            content = content.replace(form, b"[redacted]")
-        return self._parent.scrub(content) if self._parent else content
+            if form in content:
+                return True
+        return self._parent is not None and self._parent.occurs_in(content)
 
-    def scrub_text(self, text: str) -> str:
-        return self.scrub(text.encode()).decode() if self._forms or self._parent else text
+    def scrub(self, content: bytes, *, words: bool = True) -> bytes:
+        for form in self._forms:
+            if form not in content:
+                continue
+            if not _IS_PLAIN(form):
+                content = content.replace(form, MASK.encode())
+            elif words:
+                content = re.sub(_WORD_START + form + _WORD_END, MASK.encode(), content)
+        return self._parent.scrub(content, words=words) if self._parent else content
+
+    def scrub_text(self, text: str, *, words: bool = True) -> str:
+        return self.scrub(text.encode(), words=words).decode() if self._forms or self._parent else text
+
+    def scrub_value(self, value: Any, *, words: bool = True) -> Any:
+        """Parsed JSON. Its structure stands: a plain word stays where it is the name of a field."""
+        if type(value) is str:
+            return self.scrub_text(value, words=words)
+        if type(value) is list:
+            return [self.scrub_value(item, words=words) for item in value]
+        if type(value) is dict:
+            return {
+                self.scrub_text(name, words=False): self.scrub_value(item, words=name != "required")
+                for name, item in value.items()
+            }
+        return MASK if value is not None and self.scrub_text(str(value)) == MASK else value
 
     def finds(self, part: str) -> bool:
         """Whether this part of a URL holds a secret, even a short one, or one in a URL within it."""
         readings = {part, unquote(part), unquote_plus(part), unquote(unquote(part))}
         values = {value for values in self._slots.values() for value in values}
-        found = any(text in values or self.scrub_text(text) != text for text in readings)
+        found = any(text in values or self.occurs_in(text.encode()) for text in readings)
         return found or bool(self._parent and self._parent.finds(part))
 
 

@@ -3,12 +3,15 @@
 from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
-from langchain_core.messages import ToolMessage
-from langchain_core.runnables import ensure_config
-from langchain_core.tools import BaseTool
-from pydantic import PrivateAttr
 
 from .bridge import Bridge, Call, Options, Outcome
+from .extras import from_extra
+
+with from_extra("langchain"):
+    from langchain_core.messages import ToolMessage
+    from langchain_core.runnables import ensure_config
+    from langchain_core.tools import BaseTool
+    from pydantic import PrivateAttr
 
 if TYPE_CHECKING:
     from ..agent.reach import Source

@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING, Any, Unpack
 
-from agents import FunctionTool, Tool
-from agents.tool_context import ToolContext
-
 from ..core.ids import new_call_id
 from .bridge import Bridge, Call, Options
+from .extras import from_extra
+
+with from_extra("openai-agents"):
+    from agents import FunctionTool, Tool
+    from agents.tool_context import ToolContext
 
 if TYPE_CHECKING:
     from ..agent.reach import Source

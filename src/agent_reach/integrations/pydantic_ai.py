@@ -2,13 +2,15 @@
 
 from typing import TYPE_CHECKING, Any, Unpack
 
-from pydantic_ai import RunContext, ToolDefinition
-from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ModelResponse, ToolReturn
-from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
-from pydantic_core import SchemaValidator, core_schema
-
 from .bridge import Bridge, Call, Options
+from .extras import from_extra
+
+with from_extra("pydantic-ai"):
+    from pydantic_ai import RunContext, ToolDefinition
+    from pydantic_ai.exceptions import ToolFailed
+    from pydantic_ai.messages import ModelResponse, ToolReturn
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+    from pydantic_core import SchemaValidator, core_schema
 
 if TYPE_CHECKING:
     from ..agent.reach import Source

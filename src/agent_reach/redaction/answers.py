@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..core.binary import is_binary
+from msgspec import UNSET
+
+from ..core.binary import is_binary, media_in
 from ..core.jsontext import as_text, encode
 from ..core.response import InvocationResponse
 from ..credentials.scrubber import MIN_SCRUBBED_LENGTH, echoed_forms
@@ -13,7 +15,10 @@ from .marks import MASK, Marks
 _MIN_WORD_LENGTH = 3  # a shorter value than can be searched for everywhere is still taken out of errors
 _MAX_ECHOES = 200
 _MAX_SEARCHED_BYTES = 2**32
-_JSON_FIELD = re.compile(r'("([^"\\]{1,100})"\s*+:\s*+)(?:"(?:[^"\\]++|\\.)*+"?|-?[\d.]++)')
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_JSON_KEY = re.compile(r'"([^"\\]{1,100})"\s*+:\s*+(?=["{\[\d-])')
+_JSON_TOKEN = re.compile(rf"{_STRING}|[\d-][\d.eE+-]*+|[{{}}\[\]]")
+_FORM_FIELD = re.compile(r"(?:^|(?<=[?&]))([\w.-]{1,100})=[^&\s]++")
 
 
 class _TooMany(Exception):
@@ -41,16 +46,33 @@ class Redaction:
                 key: value if type(value) is int else self._failure(value)  # such as an HTTP status
                 for key, value in error.details.items()
             }
-        if response.payload is not None and not is_binary(response.payload):
-            try:
-                cleaned = self._clean(response.payload, as_words=False)
-            except _TooMany:
-                cleaned = None
-                response.warnings.append("The result is withheld: it may repeat too many sensitive values.")
-            if cleaned is not None and cleaned != response.payload:
+        payload, original = response.payload, response.original
+        try:
+            if payload is not None and not is_binary(payload):
+                response.payload = self._clean(payload, as_words=False)
+            if original:
+                response.original = self._original(original, as_words=bool(error))
+        except _TooMany:
+            response.payload, response.original = None, UNSET
+            response.warnings.append("The result is withheld: it may repeat too many sensitive values.")
+        else:
+            if not error and (response.payload, response.original) != (payload, original):
                 response.warnings.append(f"Sensitive values in the result were replaced with {MASK}.")
-            response.payload = cleaned
         return response
+
+    def _original(self, original: dict[str, Any], *, as_words: bool) -> dict[str, Any]:
+        """An MCP server's result, which MCP clients get in place of the payload."""
+
+        def clean(fields: dict[str, Any], kept: str) -> dict[str, Any]:
+            return {k: v if k == kept else self._clean(v, as_words=as_words) for k, v in fields.items()}
+
+        cleaned, blocks = clean(original, "content"), original["content"]
+        if (structured := cleaned.get("structuredContent")) != original.get("structuredContent"):
+            # Its text may put a marked field in other words.
+            cleaned["content"] = [{"type": "text", "text": as_text(structured)}, *filter(media_in, blocks)]
+        else:
+            cleaned["content"] = [block if media_in(block) else clean(block, "type") for block in blocks]
+        return cleaned
 
     def text(self, text: str) -> str:
         return str(self._failure(text))
@@ -75,7 +97,7 @@ class Redaction:
         ]
         if len(forms) + len(words) > _MAX_ECHOES:
             raise _TooMany
-        if not forms and not words and b'\\"' not in content:
+        if not forms and not words and b'\\"' not in content and b"=" not in content:
             return value
         pattern = words and re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, words))})(?![^\W_])")
 
@@ -83,7 +105,9 @@ class Redaction:
             for form in forms:
                 text = _without(text, form)
             if '":' in text or '" :' in text:  # JSON as text: an MCP result, or the start of a large body
-                text = _JSON_FIELD.sub(lambda m: f'{m[1]}"{MASK}"' if self._marks.names(m[2]) else m[0], text)
+                text = "".join(_without_fields(text, self._marks))
+            if "=" in text:  # a form, or a URL's query
+                text = _FORM_FIELD.sub(lambda m: f"{m[1]}={MASK}" if self._marks.names(m[1]) else m[0], text)
             return pattern.sub(MASK, text) if pattern else text
 
         return _each_text(value, scrub, {*forms, *words})
@@ -96,6 +120,26 @@ def _without(text: str, form: str) -> str:
         if start >= 0:
             return f"{text[:start]}{MASK}…"
     return text
+
+
+def _without_fields(text: str, marks: Marks) -> Iterator[str]:
+    """The pieces of a text that holds JSON, which may be cut off."""
+    kept = position = 0
+    while key := _JSON_KEY.search(text, position):
+        position = key.end()
+        if marks.names(key[1]):
+            yield f'{text[kept:position]}"{MASK}"'
+            kept = position = _end_of_value(text, position)
+    yield text[kept:]
+
+
+def _end_of_value(text: str, start: int) -> int:
+    depth = 0
+    for token in _JSON_TOKEN.finditer(text, start):
+        depth += (token[0] in "{[") - (token[0] in "}]")
+        if not depth:
+            return token.end()
+    return len(text)
 
 
 def _each_text(value: Any, scrub: Callable[[str], str], numbers: set[str]) -> Any:

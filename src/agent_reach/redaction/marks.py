@@ -7,13 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..config.tool import JsonSchema, ToolSpec
+from ..config.tool import JsonSchema, ToolSpec, is_sensitive
 from ..core.jsontext import encode
 from ..core.paths import Path
+from ..credentials.scrubber import MASK as MASK
 from ..schema.outline import Outline
 from ..schema.validation import Problem
-
-MASK = "[redacted]"
 
 _ANY = "*"
 _MAY_MARK = re.compile(rb'"writeOnly":true|"format":"password"|"x-sensitive":true').search
@@ -35,9 +34,9 @@ class Marks:
         found = {
             mark for schema in (spec.input_schema, spec.output_schema) for mark in _in_schema(schema or {})
         }
+        found.update(map(_written, spec.sensitive))
         exempt = set(map(_written, spec.not_sensitive))
-        kept = (mark for mark in found if mark not in exempt and (_ANY, mark[1]) not in exempt)
-        marks = cls([*kept, *map(_written, spec.sensitive)])
+        marks = cls(mark for mark in found if mark not in exempt and (_ANY, mark[1]) not in exempt)
         for steps in (spec.transform.request, spec.transform.response):
             if steps and (steps.rename or steps.nest or steps.unnest):
                 nested = [
@@ -143,7 +142,7 @@ def _in_schema(schema: JsonSchema) -> Iterator[Mark]:
     pending = [(Outline([schema], schema), _ANY, _ANY, _ANY)]
     seen = set(pending)
     for outline, parent, name, inside in pending:
-        if any(map(_is_marked, outline.parts)):
+        if any(map(is_sensitive, outline.parts)):
             yield _fold(parent), _fold(name)
             continue
         children = [(outline.field(field), inside, field, field) for field in outline.declared]
@@ -154,9 +153,3 @@ def _in_schema(schema: JsonSchema) -> Iterator[Mark]:
             if child[0].parts and child not in seen:
                 seen.add(child)
                 pending.append(child)
-
-
-def _is_marked(part: dict[str, Any]) -> bool:
-    return (
-        part.get("writeOnly") is True or part.get("x-sensitive") is True or part.get("format") == "password"
-    )

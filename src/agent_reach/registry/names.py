@@ -10,7 +10,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_-]+")
 
 def check_name(name: str) -> None:
     if re.search(r"[\s/\\]", name) or not name.isprintable() or len(name) > 255 or not name.strip("."):
-        raise SpecError(f"{name!r} is not a tool name. Use up to 255 characters, without spaces or slashes.")
+        raise SpecError(f"{name!r} can't be a name. Use up to 255 characters, without spaces or slashes.")
 
 
 def wire_name(name: str, max_length: int) -> str:

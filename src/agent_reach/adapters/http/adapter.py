@@ -13,14 +13,14 @@ from ...core.handler import Effect, Handler
 from ...core.request import HOPS_HEADER, InvocationRequest
 from ...core.response import InvocationResponse
 from ...credentials.http import Credential, Signer
-from ...credentials.scrubber import Scrubber
+from ...credentials.scrubber import SCRUBBED, Scrubber
 from ...net.client import HttpClient
 from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
 from ..fleet import Fleet, HealthCheck, NotAllowed, Registration
 from . import wire
-from .content import Malformed, read_content
+from .content import Malformed, read_content, read_without_secrets
 from .forwarding import Forwarding
 from .judge import judge_failure, judge_status
 from .redirects import REDIRECTS, Redirects
@@ -198,12 +198,17 @@ class HttpAdapter(Adapter):
             if reply.too_large:
                 message = f"{self._label} sent over {max_bytes:,} bytes (limits.reply_bytes). Ask for less."
                 return verdicts.unreadable("too_large", message)
+            body, content_type = reply.body, reply.header(b"content-type")
             try:
-                data = await read_content(reply.body, reply.header(b"content-type"), scrubber, max_nesting)
+                if not scrubber.occurs_in(body):
+                    return verdicts.applied(await read_content(body, content_type, max_nesting))
+                data, changed = await read_without_secrets(body, content_type, scrubber, max_nesting)
             except (Malformed, jsontext.TooDeep) as error:
                 code = "unexpected_result" if isinstance(error, Malformed) else "too_large"
                 return verdicts.unreadable(code, f"{self._label} sent a reply that can't be read: {error}.")
-            return verdicts.applied(data)
+            verdict = verdicts.applied(data)
+            verdict.warnings += [SCRUBBED] * changed
+            return verdict
 
         return send
 
@@ -224,7 +229,7 @@ class HttpAdapter(Adapter):
 async def _error_body(reply: HttpReply, scrubber: Scrubber) -> Any:
     if len(reply.body) <= _MAX_ERROR_BODY:
         try:
-            return await read_content(reply.body, reply.header(b"content-type"), scrubber, 32)
+            return (await read_without_secrets(reply.body, reply.header(b"content-type"), scrubber, 32))[0]
         except ValueError:
             pass
     # Scrubbed before it is cut, or the cut could leave half a secret.

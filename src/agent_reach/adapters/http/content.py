@@ -7,7 +7,7 @@ from typing import Any, Literal
 from xml.parsers.expat import ExpatError
 
 from ...core import jsontext
-from ...core.binary import binary
+from ...core.binary import binary, is_binary
 from ...credentials.scrubber import Scrubber
 
 Kind = Literal["json", "xml", "text", "binary", "unlabelled"]
@@ -48,11 +48,25 @@ def _kind(content_type: str | None) -> tuple[Kind, str | None]:
     return ("text" if main == "text" else "binary"), charset
 
 
-async def read_content(body: bytes, content_type: str | None, secrets: Scrubber, max_nesting: int) -> Any:
+async def read_without_secrets(
+    body: bytes, content_type: str | None, secrets: Scrubber, max_nesting: int
+) -> tuple[Any, bool]:
+    """Also says whether anything was removed."""
+    try:
+        value = await read_content(body, content_type, max_nesting)
+    except Malformed as error:
+        raise Malformed(secrets.scrub_text(str(error))) from None
+    if is_binary(value) and value == binary(body, value["content_type"]):  # JSON may merely have that shape
+        scrubbed = binary(secrets.scrub(body), value["content_type"])
+    else:
+        scrubbed = await asyncio.to_thread(secrets.scrub_value, value) if secrets.occurs_in(body) else value
+    return scrubbed, scrubbed != value
+
+
+async def read_content(body: bytes, content_type: str | None, max_nesting: int) -> Any:
     if not body:
         return None
     kind, charset = _kind(content_type)
-    body = secrets.scrub(body)
     try:
         if kind == "json":
             text = body.decode(charset).encode() if charset else body

@@ -20,6 +20,7 @@ from .protocol import id_in, is_id
 log = logging.getLogger("agent_reach")
 
 FOREVER_S = 1e6
+WAS_SCRUBBED = "reach/scrubbed"  # set on a tool's result
 Notice = Callable[[str, Json], None]
 
 
@@ -138,21 +139,31 @@ class Link(ABC):
 
     def decode(self, text: bytes) -> Json:
         """A message, without our secrets. Raises `Failed`."""
-        limits = self.backend.limits
+        limits, scrubber = self.backend.limits, self.backend.scrubber(self.owner)
         if len(text) > limits.reply_bytes:
             raise self.unreadable(
                 "too_large", f"it is over {limits.reply_bytes:,} bytes (limits.reply_bytes)"
             )
         try:
             # The limit is for structured content, two levels down.
-            message = jsontext.decode(self.backend.scrubber(self.owner).scrub(text), limits.nesting + 2)
+            message = jsontext.decode(text, limits.nesting + 2)
         except jsontext.TooDeep:
             raise self.unreadable("too_large", str(jsontext.TooDeep(limits.nesting))) from None
         except jsontext.InvalidJson as error:
-            raise self.unreadable("unexpected_result", f"it is not JSON ({error})") from None
+            raise self.unreadable(
+                "unexpected_result", scrubber.scrub_text(f"it is not JSON ({error})")
+            ) from None
         if type(message) is not dict:
             raise self.unreadable("unexpected_result", "it is not a JSON-RPC message")
-        return message
+        if not scrubber.occurs_in(text):
+            return message
+        # A number of ours, such as the id, may happen to equal a secret.
+        scrubbed = {
+            key: value if key == "id" else scrubber.scrub_value(value) for key, value in message.items()
+        }
+        if scrubbed != message and type(result := scrubbed.get("result")) is dict and "content" in result:
+            result[WAS_SCRUBBED] = True
+        return scrubbed
 
     def unreadable(self, code: str, why: str) -> Failed:
         """Only the reply says whether the tool succeeded, and another attempt would bring the same one."""

@@ -7,8 +7,9 @@ from ...core import jsontext, verdicts
 from ...core.binary import media_in
 from ...core.peer import Json, Unanswered
 from ...core.response import InvocationResponse
+from ...credentials.scrubber import SCRUBBED
 from . import protocol
-from .link import Call, Failed
+from .link import WAS_SCRUBBED, Call, Failed
 from .protocol import RpcError
 
 _MAX_ERROR_LENGTH = 20_000
@@ -51,6 +52,8 @@ def judge_result(result: Json, *, parse_text: bool) -> InvocationResponse:
         meta.pop(protocol.SERVER_KEY, None)
         if meta:
             original["_meta"] = meta
+    if verdict.ok and result.get(WAS_SCRUBBED):
+        verdict.warnings.append(SCRUBBED)
     verdict.original = original
     return verdict
 

@@ -48,6 +48,7 @@ class OpenApiAdapter(HttpAdapter):
         self._endpoints: dict[str, Endpoint] = {}
         self._credentials: list[Credential] = [self._credential] if self._credential else []
         self.sign = self._sign
+        self._files: LocalFiles | None = None
         self._importing: asyncio.Task[None] | None = None
         if is_url(settings.spec):
             try:
@@ -118,14 +119,16 @@ class OpenApiAdapter(HttpAdapter):
             )
 
         if not is_url(settings.spec):
-            return await asyncio.to_thread(
-                read_from, LocalFiles(self._folder, settings.spec, settings.spec_root)
-            )
+            self._files = LocalFiles(self._folder, settings.spec, settings.spec_root)
+            return await asyncio.to_thread(read_from, self._files)
         remote = RemoteFiles(settings.spec, self.guard.sibling(), self._sign_fetch)
         try:
             return await asyncio.to_thread(read_from, remote)
         finally:
             await remote.close()
+
+    def is_outdated(self) -> bool:
+        return bool(self._files and self._files.have_changed())
 
     async def _sign_fetch(self, url: str, request: HttpRequest) -> None:
         """The credential goes with a fetch only if the file is under the backend's own URL."""

@@ -12,12 +12,16 @@ from .loose import Json, Unimportable, mapping, text
 from .origins import MAX_BYTES, Origin
 
 _MAX_FILES = 10_000
+_MARKS = (b"x-sensitive", b"writeOnly")
+_PASSWORD_FORMAT = re.compile(rb"""format["']?\s*:\s*["']?password""").search
+_OTHER_FILE = re.compile(rb"""\$ref["']?\s*:\s*+["']?+[^#{]""").search
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
 
 class Document:
     def __init__(self, origin: Origin) -> None:
         self.warnings: list[str] = []
+        self.may_mark = False  # whether it is worth looking for sensitive fields
         self._origin = origin
         self._bytes = 0
         self._files: dict[str, Any] = {}
@@ -118,6 +122,7 @@ class Document:
         self._bytes += len(content)
         if self._bytes > MAX_BYTES:
             raise Unimportable(f"The document is over {MAX_BYTES:,} bytes. Use a smaller one.")
+        self.may_mark = self.may_mark or _may_mark(content)
         repeats: list[str] = []
         try:
             value = _parse(content, repeats)
@@ -129,6 +134,12 @@ class Document:
             keys = ", ".join(map(repr, list(dict.fromkeys(repeats))[:5]))
             self.warnings.append(f"{_shown(uri)} has a key twice ({keys}). The last one counts.")
         return base, value
+
+
+def _may_mark(content: bytes) -> bool:
+    is_wide = b"\0" in content[:8]  # UTF-16, which these searches can't see into
+    named = any(mark in content for mark in _MARKS)
+    return bool(is_wide or named or _PASSWORD_FORMAT(content) or _OTHER_FILE(content))
 
 
 def _parse(content: bytes, repeats: list[str]) -> Any:

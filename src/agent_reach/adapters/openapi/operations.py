@@ -16,6 +16,7 @@ from .document import Document
 from .loose import Json, Unimportable, is_true, mapping, text, texts
 from .names import operation_names
 from .parameters import Parameter, Parameters, declared_parameters
+from .responses import ResponseMarks
 from .routes import Route
 from .schemas import Schemas
 from .security import Security, needs_credential
@@ -79,11 +80,13 @@ class Api:
         self.credentials = security.credentials(self._requirements({}))  # for tools that are written by hand
 
         self.endpoints: dict[str, Endpoint] = {}
-        operations = []
+        operations, marks = [], ResponseMarks(document)
         for entry, operation in outlined:
             with self._reporting(entry.id):
                 if entry.id in self._servers:
                     self.endpoints[entry.id], operation.keys["input_schema"] = self._endpoint(entry)
+                    if sensitive := marks.of(entry.operation):
+                        operation.keys["sensitive"] = sensitive
                 operations.append(operation)
         # OpenAPI gives a parameter no say over this header, so only a credential can fill it in.
         unlisted = (p for endpoint in self.endpoints.values() for p in endpoint.signature.unlisted.values())

@@ -44,6 +44,7 @@ class LocalFiles:
     def __init__(self, config_folder: Path, spec: str, root: str | None) -> None:
         self._path = Path(os.path.abspath(config_folder / os.path.expanduser(spec)))
         self.uri = self._path.as_uri()
+        self._seen: dict[Path, tuple[int, ...]] = {}
         self._roots = (
             [config_folder / os.path.expanduser(root)] if root else [self._path.parent.parent, config_folder]
         )
@@ -53,10 +54,14 @@ class LocalFiles:
         try:
             if path.exists() and not path.is_file():
                 raise Unimportable(f"{path} is not a file. Name the document itself.")
+            self._seen[path] = _version(path)
             with path.open("rb") as file:
                 return uri, file.read(MAX_BYTES + 1)
         except OSError as error:
             raise Unimportable(f"Can't read {path}: {error.strerror}. Check the path.") from None
+
+    def have_changed(self) -> bool:
+        return any(_version(path) != version for path, version in self._seen.items())
 
     def _permitted(self, uri: str) -> Path:
         parts = urlsplit(uri)
@@ -74,6 +79,14 @@ class LocalFiles:
         if hidden or path.suffix.lower() not in _SUFFIXES:
             raise Unimportable(f"{path} is hidden, or is not a .json, .yaml or .yml file. Rename it.")
         return path
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_mtime_ns, status.st_size, status.st_ino
 
 
 class RemoteFiles:
@@ -127,9 +140,12 @@ class RemoteFiles:
                 return url, reply.body
             if not 300 <= reply.status < 400 or not (location := reply.header(b"location")):
                 failed = Unreachable if reply.status >= 500 or reply.status in (408, 429) else Unimportable
-                raise failed(
-                    f"{shown} answered HTTP {reply.status}. Check the URL, or save the file locally."
+                fix = (
+                    "Set the backend's `credential` (--bearer)"
+                    if reply.status in (401, 403)
+                    else "Check the URL"
                 )
+                raise failed(f"{shown} answered HTTP {reply.status}. {fix}, or save the file locally.")
             try:
                 origin_of(url := urljoin(url, location))
             except ValueError:

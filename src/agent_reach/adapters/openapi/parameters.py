@@ -107,6 +107,8 @@ class Parameters:
             schema = self._schemas.convert(declared.get("schema", declared))
         if "schema" in declared or content:
             schema = keywords.annotated(schema, declared)
+        if is_true(declared.get("x-sensitive")):
+            schema = schema | {"x-sensitive": True}
 
         escape: Escape = wire.escape
         if place == "header":

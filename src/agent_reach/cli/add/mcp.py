@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -148,10 +149,14 @@ def _described(
     server = Server(env=pairs(env, "=", "--env"), headers=pairs(headers, ":", "--header"))
     if bearer:
         server.bearer = value(bearer)
-    if len(target) == 1 and (target[0].startswith(("http://", "https://")) or is_reference(target[0])):
-        server.url = value(target[0])
-    else:
-        server.command = words_of(target[0], list(target[1:]))
+    try:
+        if len(target) == 1 and (target[0].startswith(("http://", "https://")) or is_reference(target[0])):
+            urlsplit(target[0])  # raises if it is malformed
+            server.url = value(target[0])
+        else:
+            server.command = words_of(target[0], list(target[1:]))
+    except ValueError as error:
+        raise click.UsageError(f"The URL or command can't be read ({error}). Correct it.") from None
     return server
 
 

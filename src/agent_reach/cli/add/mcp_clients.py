@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 from ...config import document
 from ...core.jsontext import as_text
@@ -81,6 +82,7 @@ def _server(entry: Any, *, chosen: bool) -> Server:
     command, arguments = entry.get("command"), entry.get("args") or []
     if url := entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl"):
         server.url, server.env = _expanded(url), {}
+        urlsplit(server.url)  # raises if it is malformed
         if "sse" in (entry.get("type"), entry.get("transport")):
             server.keys["transport"] = "sse"
     elif command and isinstance(command, str | list) and isinstance(arguments, list):

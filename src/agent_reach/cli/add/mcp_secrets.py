@@ -23,11 +23,12 @@ _SECRET_NAME = re.compile(
     r"(?i)token|secret|passw|passphrase|credential|cookie|bearer|signature|key(?![a-z])|authoriz"
     r"|(?<![a-z])(auth|pass|pwd?|pat|dsn|sig|jwt|pin)(?![a-z])"
 ).search
+_ABOUT_A_SECRET = re.compile(r"(?i)[_-](mode|type|method|path|file|dir)$").search
 _LABEL = re.compile(r"""([\w.-]{1,80})["']?\s*[=:]\s*\S""").findall
 _PASSWORD_IN_URL = re.compile(r"://[^/\s]*@").search
 _RUN = re.compile(r"[A-Za-z0-9_+=-]{16,}").findall
 _SCRAMBLED = re.compile(r"[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z]").findall
-_IS_HARMLESS = re.compile(r"(?i)|true|false|yes|no|on|off|none|\d{1,5}").fullmatch
+_IS_HARMLESS = re.compile(r"(?i)|true|false|yes|no|on|off|none|\d{1,9}").fullmatch
 
 
 class Keeper:
@@ -107,7 +108,8 @@ def is_secret(name: str, value: str) -> bool:
         return True
     if not value.strip() or (_IS_HARMLESS(value) and not re.search("(?i)pass|pin|secret", name)):
         return False
-    if _SECRET_NAME(name) or any(map(_SECRET_NAME, _LABEL(value))) or _PASSWORD_IN_URL(value):
+    named = _SECRET_NAME(name) and not _ABOUT_A_SECRET(name)
+    if named or any(map(_SECRET_NAME, _LABEL(value))) or _PASSWORD_IN_URL(value):
         return True
     is_path = value.startswith(("/", "~", ".")) or value[1:3] == ":\\" or os.path.exists(value)
     return not is_path and any(len(_SCRAMBLED(run)) >= 4 or run.isdigit() for run in _RUN(value))

@@ -1,0 +1,14 @@
+"""Names the extra that an integration needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def from_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error}. Install Agent-Reach with the extra [{extra}].", name=error.name
+        ) from None
