@@ -49,3 +49,15 @@ def test_the_readmes_example_runs(tmp_path, backend):
         code = program.replace("http://localhost:8080", server.url)
         done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "succeeded {'title': 'Emma'}\n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([\w/.-]*\.md|)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / name if name else page).read_text("utf-8"))
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []
