@@ -288,3 +288,42 @@ def test_chat_in_a_terminal(configure, backend, tmp_path):
     )
     assert len(model.requests[2]["messages"]) == 5
     assert (once.returncode, json.loads(once.stdout)["calls"][0]["answer"]["status"]) == (1, "unknown")
+
+
+def test_an_earlier_call_shown_after_others_is_asked_about_and_not_dropped(registry, backend):
+    first, second = (f"Noting.\n```\nnote(n={n})\n```" for n in (1, 2))
+    reply = ReachAgent(registry, Talker(first, second, first, "note(n=1)", "Done.")).chat("Go.")
+    assert reply.ok and [seen.json["n"] for seen in backend.at("/note")] == [1, 2, 1]
+
+
+def test_an_unreadable_call_that_the_model_gives_up_shows_on_the_reply(registry, backend):
+    reply = ReachAgent(registry, Talker("pay(cents=10*5)", "Done, I paid.")).chat("Pay.")
+    assert not reply.ok and [call.answer.error.code for call in reply.troubled] == ["parse_failed"]
+    assert not backend.seen
+
+
+class Caller:
+    """A model with native calls, which fails when it has no more."""
+
+    def __init__(self, *steps):
+        self.steps = list(steps)
+
+    def complete(self, messages):
+        raise OSError("down")
+
+    def complete_with_tools(self, messages, tools):
+        if not self.steps:
+            raise OSError("down")
+        if isinstance(step := self.steps.pop(0), str):
+            return step
+        function = {"name": "note", "arguments": json.dumps(step)}
+        return {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]}
+
+
+@pytest.mark.parametrize(("made", "status"), [([1], "succeeded"), ([1, 2], "degraded")])
+def test_a_switch_knows_a_write_in_another_form_and_says_if_it_was_overtaken(registry, backend, made, status):
+    failing = Caller(*({"n": n} for n in made))
+    router = ModelRouter(Caller({}), failing, Caller({"n": "1"}, "Done."))
+    reply = ReachAgent(registry, router).chat("Go.")
+    assert [seen.json["n"] for seen in backend.at("/note")] == made
+    assert (reply.calls[-1].status, reply.calls[-1].answer.replayed) == (status, True)

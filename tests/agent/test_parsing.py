@@ -417,3 +417,44 @@ def test_work_grows_with_the_text_and_no_faster(piece):
         return len(calls)
 
     assert steps(8000) < 3 * steps(4000)
+
+
+PAYING = [{"name": "pay", "input_schema": {"type": "object", "properties": {"to": {}, "n": {}}}}]
+
+
+@pytest.mark.parametrize(
+    ("text", "paid"),
+    [
+        ('Thought: I could use pay(to="a"), but no.\nAction: pay\nAction Input: {"to": "b"}', ["b"]),
+        ('Thought: Done.\nFinal Answer: To pay later, use `pay(to="a")`.', []),
+        ('Thought: It is due.\n```py\npay(to="a")\n```', ["a"]),
+        ('pay(to="a")\nWait, that is wrong. It should be:\npay(to="b")', ["b"]),
+        ('The call was `pay(to="a")`.', []),
+        ('Final Answer: [pay(to="a"), pay(to="b")]', ["a", "b"]),
+        (
+            'I call pay(to="a", n=5).\n```json\n{"name": "pay", "arguments": {"to": "a", "n": "5"}}\n```',
+            ["a"],
+        ),
+        ('```py\nif __name__ == "__main__":\n    pay(to="a")\n```', ["a"]),
+        (r'pay(to="C:\Users\tom\new.txt")', [r"C:\Users\tom\new.txt"]),
+        (r'pay(to="C:\\temp\\new")', [r"C:\temp\new"]),
+        (r'pay(to="Q:\nWhy?")', ["Q:\nWhy?"]),
+    ],
+)
+def test_only_what_is_meant_is_called_and_as_it_is_meant(text, paid):
+    found = parse_tool_calls(text, PAYING)
+    assert ([call.arguments["to"] for call in found], found.problems) == (paid, [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '```py\nif rich:\n    pay(to="a", n=9)\nelse:\n    pay(to="a", n=1)\n```',
+        '```py\nfor i in range(3): pay(to="a")\n```',
+        '```js\nwhile (due) {\n  pay({to: "a"});\n}\n```',
+        'I will pay both: pay(to="a", n=1), and for the rest pay("b", total - 1).',
+    ],
+)
+def test_a_plan_that_cannot_be_followed_whole_gives_no_calls(text):
+    found = parse_tool_calls(text, PAYING)
+    assert not found and found.problems

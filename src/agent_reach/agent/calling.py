@@ -12,14 +12,19 @@ from ..core.nearest import did_you_mean
 from ..core.response import InvocationResponse, failure
 from ..exports.calls import ToolCall
 from ..exports.results import result
-from ..intent.parsing.signatures import finder, spellings
+from ..intent.parsing.signatures import finder, loosely, spellings
 from ..ledger.identity import canonical
 from ..models.messages import Json, Message
 from ..models.model import Model
+from ..registry.names import wire_name
 from .reach import Reach
 from .reply import AgentCall
 
 _INTERRUPTED = "The turn was interrupted while this call ran. It may or may not have taken effect."
+_OVERTAKEN = (
+    "Nothing was sent now: this is the answer to the same call earlier in this turn, and other calls have "
+    "followed that. Only if it must happen once more, ask for it again."
+)
 
 
 class Calling:
@@ -29,6 +34,7 @@ class Calling:
         self.made: list[AgentCall] = []
         self._reach, self._options, self._narrowed = reach, options, narrowed
         self._steps_with: Counter[tuple[str, Any]] = Counter()
+        self._latest: set[tuple[str, Any]] = set()  # the calls that were last sent
         self._done: dict[tuple[str, Any], tuple[Model, InvocationResponse]] = {}
 
     def tidied(self, calls: list[ToolCall], messages: list[Json]) -> list[ToolCall]:
@@ -54,6 +60,7 @@ class Calling:
         sent: list[InvocationResponse] = []
         try:
             if to_send:
+                self._latest = set(map(_identity, calls))
                 sent = list((await self._reach.use("run_tool_calls", to_send, **self._options)).answers)
         finally:
             for call, known in zip(calls, answers, strict=True):
@@ -67,6 +74,13 @@ class Calling:
 
     def already_made(self, calls: list[ToolCall]) -> bool:
         return all(_identity(call) in self._done for call in calls)
+
+    def just_made(self, calls: list[ToolCall]) -> bool:
+        return not self._latest.isdisjoint(map(_identity, calls))
+
+    def note_abandoned(self, text: str, problems: list[str]) -> None:
+        """A call that couldn't be read, and that the model did not write again."""
+        self.made.append(AgentCall("", text, stamped(failure("parse_failed", " ".join(problems)))))
 
     def _remember(self, call: ToolCall, model: Model, answer: InvocationResponse) -> None:
         if answer.side_effect != "none" and not answer.replayed:  # what was read before may have changed
@@ -85,7 +99,11 @@ class Calling:
             return stamped(failure("tool_not_found", message), call.name)
         maker, answer = self._done.get(_identity(call), (model, None))
         # A model that takes over may start the job afresh. Once told, it may ask again on purpose.
-        return replace(answer, replayed=True) if answer and maker is not model else None
+        if answer is None or maker is model:
+            return None
+        if answer.ok and answer.side_effect != "none" and not self.just_made([call]):
+            return replace(answer, replayed=True, status="degraded", warnings=[_OVERTAKEN, *answer.warnings])
+        return replace(answer, replayed=True)
 
 
 def arguments_of(call: ToolCall) -> Any:
@@ -103,7 +121,7 @@ def for_history(call: ToolCall) -> ToolCall:
 
 def _identity(call: ToolCall) -> tuple[str, Any]:
     name, arguments = _unwrapped(call)
-    return name, canonical(arguments)
+    return name and wire_name(name, 64), canonical(loosely(arguments))
 
 
 def _unwrapped(call: ToolCall) -> tuple[str, Any]:

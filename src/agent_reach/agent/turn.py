@@ -10,6 +10,7 @@ from ..core.jsontext import as_text
 from ..exports.calls import ToolCall
 from ..intent.parsing import ParsedCall
 from ..intent.parsing.parser import LONG_TEXT, Parsed, correction, parse, spoken
+from ..intent.parsing.setting import says_again
 from ..models import ModelError, ModelRouter, Usage
 from ..models.messages import Completion, Json, OnText
 from ..models.model import Model
@@ -19,6 +20,10 @@ from .calling import Calling, for_history
 from .reply import AgentEvent, AgentReply, Stop
 
 Listener = Callable[[AgentEvent], None]
+
+_SHOWN_OR_MEANT = (
+    "This shows a call that was already made. If you don't want it once more, answer without it."
+)
 
 
 class Limits(NamedTuple):
@@ -52,7 +57,7 @@ class Turn:
         self._shown: list[str] = []
 
     async def run(self) -> AgentReply:
-        retries = 0
+        retries, unmade = 0, None
         for _ in range(self._limits.steps):
             try:
                 model, completion, problems = await self._step()
@@ -62,13 +67,16 @@ class Turn:
                 if (retries := retries + 1) > self._limits.retries:
                     self.unreadable = completion.text
                     return self._reply("unreadable", f"The model's call was not made. {' '.join(problems)}")
+                unmade = completion.text, problems
                 self._show("")
                 self._messages += correction(completion.text, problems)
                 continue
             if not completion.calls:
+                if unmade:
+                    self._calling.note_abandoned(*unmade)
                 self._messages.append(completion.as_message())
                 return self._reply("cut_off" if completion.cut_off else "answered", completion.text)
-            retries, calls = 0, self._calling.tidied(completion.calls, self._messages)
+            retries, unmade, calls = 0, None, self._calling.tidied(completion.calls, self._messages)
             if call := self._calling.repeated(calls, self._limits.repeats):
                 return self._reply(
                     "repeating", f"Stopped: the model kept asking for the same {call.name} call."
@@ -110,9 +118,12 @@ class Turn:
     async def _calls_in(self, text: str, model: Model) -> Parsed[ParsedCall]:
         def read() -> Parsed[ParsedCall]:
             found = parse(text, self._calling.find, any_name=True, unmistakable=model.calls_natively)
-            if found and self._calling.already_made(_as_native(found)):  # an answer may show what was done
-                return parse(text, self._calling.find, any_name=True, unmistakable=True)
-            return found
+            if not found or not self._calling.already_made(_as_native(found)):
+                return found
+            # An answer may show what was done. But so would the next step, if that is an earlier one again.
+            plain = parse(text, self._calling.find, any_name=True, unmistakable=True)
+            recounts = self._calling.just_made(_as_native(found)) and not says_again(text)
+            return plain if plain or plain.problems or recounts else Parsed((), [_SHOWN_OR_MEANT])
 
         return await asyncio.to_thread(read) if len(text) > LONG_TEXT else read()
 

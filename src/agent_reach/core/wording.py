@@ -7,7 +7,7 @@ from .response import InvocationResponse
 _SAID_IN_THE_MESSAGE = ("problems", "suggestions")
 _MEANINGS = {
     "pending": "The call has not run to its end. Do not report success, and do not send it again.",
-    "degraded": "A substitute answered, because the tool itself could not.",
+    "degraded": "A substitute, or an earlier answer, stands in for the tool's own.",
 }
 
 

@@ -37,6 +37,8 @@ _BODIES = {
 _ESCAPE = re.compile(
     r"\\(?:u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL
 )
+# After a drive and a single backslash, one that is no escape shows that none of them is.
+_RAW_PATH = re.compile(r"""[A-Za-z]:(?:\\[ntrbf][^\\]*+)*+\\(?![ntrbf\\/'"]|u[0-9a-fA-F]{4})""").match
 _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "\n": "", **{c: c for c in "\\/'\""}}
 
 
@@ -174,7 +176,7 @@ class Reader:
         self.position, text = body.end(), body[1]
         if quote[1] == "f" and "{" in text:
             raise Unreadable("an f-string is not evaluated", self.position)
-        if "\\" not in text or quote[1] in ("r", "R") or quote[2][0] == "<":
+        if "\\" not in text or quote[1] in ("r", "R") or quote[2][0] == "<" or _RAW_PATH(text):
             return text
         text = _ESCAPE.sub(_unescaped, text)
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")  # joins the pairs

@@ -14,17 +14,20 @@ from ...core.action import ActionSpec
 from ...exports.calls import MAX_CALLS
 from ...models.prompting import CALL_FORM
 from .literals import NAME, CutOff, Stated, Unreadable
+from .regions import asides, branches
 from .scanner import THINKING, THOUGHT_END, Scanner, Statement
-from .signatures import Find, ParsedCall, Signature, finder, spellings
+from .signatures import Find, ParsedCall, Signature, finder, loosely, spellings
 
 T = TypeVar("T")
 
 MAX_CHARACTERS = 1_000_000
 LONG_TEXT = 2_000  # a longer one is parsed off the event loop
 _MAX_PROBLEMS = 10
+_IN_A_BRANCH = Unreadable("conditions and loops are not run. Write out just the calls to make now")
 
 _FIRST_THOUGHT = re.compile(rf"(?is)\s*+(?:{THINKING}).*?(?:{THOUGHT_END})\s*+").match
 _ASSIGNED = re.compile(r"(?m)(?:^[ \t]*+|\b(?:for|const|let|var) |; )(\w++) *+(?:=|in\b)").findall
+_HAS_A_VALUE = re.compile(r"""["'=]""").search
 _IS_A_NAME = re.compile(NAME).fullmatch
 
 
@@ -81,11 +84,16 @@ def parse(
     variables = set(_ASSIGNED(text))
     scanner.scan()
     statements = [s for s in scanner.statements if s.marked or scanner.wordless or not unmistakable]
+    aside, branch = asides(text), branches(text)
+    statements = [s for s in statements if s.marked or s.span[0] not in aside]
     calling = any(lookup(call.name) for s in statements if s.setting.meant for call in s.calls)
+    only_in_sentences = calling and not any(s.calls and s.setting.alone for s in statements)
     for previous, statement in zip([None, *statements], statements, strict=False):
         group += not (previous and _stand_together(text, previous, statement))
         among_calls = any(lookup(call.name) for call in statement.calls)
-        if statement.fault and _matters(statement):
+        # Where the calls are made in sentences, one there that has values is a part of the plan.
+        in_plan = only_in_sentences and statement.setting.meant and _HAS_A_VALUE(text, *statement.span)
+        if statement.fault and (_matters(statement) or in_plan):
             problems.append(_problem(text, statement, statement.fault))
         for stated in statement.calls if statement.setting.meant else ():
             tool = lookup(stated.name)
@@ -100,9 +108,11 @@ def parse(
                 tool = Signature(name)
             try:
                 if tool and not _only_names_it(tool, stated, statement):
+                    if statement.is_expression and statement.span[0] in branch:
+                        problems.append(_problem(text, statement, _IN_A_BRANCH))
                     found.append(_Found(tool.bind(stated, variables), stated, statement, group))
             except Unreadable as fault:
-                if _matters(statement) or stated.named:
+                if _matters(statement) or stated.named or in_plan:
                     problems.append(_problem(text, statement, fault))
     if len(found) > MAX_CALLS:
         problems.append(f"The text has {len(found):,} calls. Make at most {MAX_CALLS} at a time.")
@@ -185,7 +195,7 @@ def _each_once(found: list[_Found]) -> list[_Found]:
         call, where = each.call, each.statement.setting
         if not where.alone and not where.again and any(_announces(call, other) for other in apart):
             continue
-        identity = _sorted_json([call.name, call.arguments])
+        identity = _sorted_json([call.name, loosely(call.arguments)])
         together[each.group, identity] += 1
         if where.again or together[each.group, identity] > earlier[identity]:
             earlier[identity] += 1
@@ -197,7 +207,7 @@ _sorted_json = msgspec.json.Encoder(order="sorted", decimal_format="number").enc
 
 
 def _announces(call: ParsedCall, other: ParsedCall) -> bool:
-    return call.name == other.name and call.arguments.items() <= other.arguments.items()
+    return call.name == other.name and loosely(call.arguments).items() <= loosely(other.arguments).items()
 
 
 def _as_actions(found: list[_Found]) -> Parsed[ActionSpec]:

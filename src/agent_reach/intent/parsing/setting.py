@@ -38,6 +38,7 @@ _AN_EXAMPLE = re.compile(
 _NOT_NOW = re.compile(
     r"""(?ix) \b(?:I|we|you)(?:['’]ve|\ have|\ had|\ already|\ just|\ previously)*+
                 \ (?:called|ran|used|invoked|executed|tried)\b(?!.*\b(?:now|next|will|let)\b)
+    | \b(?:call|request)s?(?:\ I\ \w++)?\ (?:was|were)\W*+$
     | \b(?:shall|should|may)\ I\b | \b(?:want|like)\ me\ to\b | \b(?:result|output|response)\ (?:of|from)\W*+$
     | \b(?:user|page|file|e-?mail|message|document)\ (?:wrote|said|says|contains|mentions)\b[^,]*+$
     | \b(?:if|once|when|after)\ you\ (?:confirm|agree|approve|want|wish|like)\b
@@ -48,10 +49,11 @@ _DISOWNED = re.compile(
     r"""(?ix) [ `*"']*+ (?: (?:should|must|will|would|can|is|was)(?:\ not|n['’]t|\ never)
             \ (?:be\ )?(?:called|run|used|needed|necessary|allowed|right|correct|safe|appropriate|work)
         | (?:would\ be|is|was)\ (?:wrong|incorrect|unsafe|unnecessary|a\ mistake)
+        | \s*+(?:wait|oops|sorry|actually|no)\b[^\n]{0,20}?\b(?:wrong|incorrect|a\ mistake)
         | returned | failed | succeeded | 是错 | 不应 | 返回了 )"""
 ).match
 _CONJUNCTION = re.compile(r"(?i)[ ,`'\"]*+(?:or|nor|and|或者?|和)\W*+").fullmatch
-_AGAIN = re.compile(r"(?i)\b(?:again|once more|(?:second|third) time)\b(?!,)|再次|再一次").search
+says_again = re.compile(r"(?i)\b(?:again|once more|(?:second|third) time)\b(?!,)|再次|再一次").search
 
 
 class Setting(NamedTuple):
@@ -90,5 +92,5 @@ def setting(before: str, after: str, previous: Setting | None, *, in_code: bool,
         or (not marked and (_AN_EXAMPLE(sentence) or _DISOWNED(after)))
         or (not alone and _NOT_NOW(sentence))
     )
-    again = _AGAIN(sentence) or _AGAIN(after[:12])
+    again = says_again(sentence) or says_again(after[:12])
     return Setting(False, alone, not mentioned, bool(again), wordless, commented)

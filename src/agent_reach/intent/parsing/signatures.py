@@ -81,6 +81,16 @@ def plain(name: str) -> str:
     return name.replace("\\_", "_")
 
 
+def loosely(value: Any) -> Any:
+    """For comparing calls: repair makes one argument of 5 and "5"."""
+    if isinstance(value, dict):
+        return {name: loosely(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(loosely, value))
+    whole = isinstance(value, float) and value.is_integer()
+    return value if value is None else jsontext.as_text(int(value) if whole else value)
+
+
 def spellings(written: str) -> list[str]:
     """The name as written, and then without what models put around one. A similar name is never tried."""
     name = _AFTER_A_NAME.sub("", plain(written[:600]).strip()).strip()
