@@ -31,6 +31,7 @@ def exact_number(text: str) -> float | Decimal:
 
 
 encode = msgspec.json.Encoder(decimal_format="number").encode
+encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 _decode = msgspec.json.Decoder(float_hook=exact_number).decode
 
 _AS_BRACKETS = bytes.maketrans(b"{}", b"[]")

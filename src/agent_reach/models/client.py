@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from ..config.model import PROVIDERS
 from ..core.response import CallFailed
+from ..credentials.scrubber import MASK
 from .messages import Completion, Json, ModelError, OnText
 
 _NO_KEY = "none"  # the SDKs insist on one, and would otherwise send the provider's own to any URL
@@ -58,7 +59,7 @@ class SdkClient(ABC):
         except Exception as error:  # a stream lets the errors of the SDK's HTTP library through
             reason = "its reply can't be read" if isinstance(error, CallFailed) else str(error)
             if key := self._key():
-                reason = reason.replace(key, "[redacted]")
+                reason = reason.replace(key, MASK)
             raise ModelError(f"{self.model} gave no answer: {reason[:500] or type(error).__name__}") from None
 
     def unavailable(self) -> str | None:

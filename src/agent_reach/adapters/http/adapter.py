@@ -20,7 +20,7 @@ from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
 from ..fleet import Fleet, HealthCheck, NotAllowed, Registration
 from . import wire
-from .content import Malformed, read_content, read_without_secrets
+from .content import Malformed, read_content
 from .forwarding import Forwarding
 from .judge import judge_failure, judge_status
 from .redirects import REDIRECTS, Redirects
@@ -200,14 +200,13 @@ class HttpAdapter(Adapter):
                 return verdicts.unreadable("too_large", message)
             body, content_type = reply.body, reply.header(b"content-type")
             try:
-                if not scrubber.occurs_in(body):
-                    return verdicts.applied(await read_content(body, content_type, max_nesting))
-                data, changed = await read_without_secrets(body, content_type, scrubber, max_nesting)
+                data, changed = await read_content(body, content_type, scrubber, max_nesting)
             except (Malformed, jsontext.TooDeep) as error:
                 code = "unexpected_result" if isinstance(error, Malformed) else "too_large"
                 return verdicts.unreadable(code, f"{self._label} sent a reply that can't be read: {error}.")
             verdict = verdicts.applied(data)
-            verdict.warnings += [SCRUBBED] * changed
+            if changed:
+                verdict.warnings.append(SCRUBBED)
             return verdict
 
         return send
@@ -229,7 +228,7 @@ class HttpAdapter(Adapter):
 async def _error_body(reply: HttpReply, scrubber: Scrubber) -> Any:
     if len(reply.body) <= _MAX_ERROR_BODY:
         try:
-            return (await read_without_secrets(reply.body, reply.header(b"content-type"), scrubber, 32))[0]
+            return (await read_content(reply.body, reply.header(b"content-type"), scrubber, 32))[0]
         except ValueError:
             pass
     # Scrubbed before it is cut, or the cut could leave half a secret.

@@ -48,22 +48,24 @@ def _kind(content_type: str | None) -> tuple[Kind, str | None]:
     return ("text" if main == "text" else "binary"), charset
 
 
-async def read_without_secrets(
+async def read_content(
     body: bytes, content_type: str | None, secrets: Scrubber, max_nesting: int
 ) -> tuple[Any, bool]:
-    """Also says whether anything was removed."""
+    """The value without our secrets, and whether any was removed."""
     try:
-        value = await read_content(body, content_type, max_nesting)
+        value = await _parse(body, content_type, max_nesting)
     except Malformed as error:
         raise Malformed(secrets.scrub_text(str(error))) from None
+    if not secrets.occurs_in(body):
+        return value, False
     if is_binary(value) and value == binary(body, value["content_type"]):  # JSON may merely have that shape
         scrubbed = binary(secrets.scrub(body), value["content_type"])
     else:
-        scrubbed = await asyncio.to_thread(secrets.scrub_value, value) if secrets.occurs_in(body) else value
+        scrubbed = await asyncio.to_thread(secrets.scrub_value, value)
     return scrubbed, scrubbed != value
 
 
-async def read_content(body: bytes, content_type: str | None, max_nesting: int) -> Any:
+async def _parse(body: bytes, content_type: str | None, max_nesting: int) -> Any:
     if not body:
         return None
     kind, charset = _kind(content_type)

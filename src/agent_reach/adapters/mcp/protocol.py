@@ -84,6 +84,10 @@ def result_of(response: Json) -> Json:
     raise RpcError(code, str(error.get("message", "The reply has no result.")), error.get("data"))
 
 
+def objects(value: Any) -> list[Json]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
 def part(message: Json, key: str) -> Json:
     """The object under a key; an empty one where the other side sent none."""
     value = message.get(key)

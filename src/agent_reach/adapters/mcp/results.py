@@ -27,8 +27,7 @@ _REFUSALS = {
 
 def judge_result(result: Json, *, parse_text: bool) -> InvocationResponse:
     """`parse_text` is for a tool whose operator selects from its result, which many servers send as text."""
-    content, structured = result.get("content"), result.get("structuredContent")
-    blocks = [block for block in content if type(block) is dict] if type(content) is list else []
+    blocks, structured = protocol.objects(result.get("content")), result.get("structuredContent")
     texts = [block["text"] for block in blocks if _is_text(block)]
     original: Json = {"content": blocks}
     if result.get("isError"):

@@ -187,15 +187,16 @@ def _problem(text: str, statement: Statement, fault: Unreadable) -> str:
 
 def _each_once(found: list[_Found]) -> list[_Found]:
     """A call that is stated again is one call. Calls that stand together are all meant, even equal ones."""
-    apart = [each.call for each in found if each.statement.setting.alone]
+    loose = [(ParsedCall(each.call.name, loosely(each.call.arguments)), each) for each in found]
+    apart = [call for call, each in loose if each.statement.setting.alone]
     kept: list[_Found] = []
     earlier: Counter[bytes] = Counter()
     together: Counter[tuple[int, bytes]] = Counter()
-    for each in found:
-        call, where = each.call, each.statement.setting
+    for call, each in loose:
+        where = each.statement.setting
         if not where.alone and not where.again and any(_announces(call, other) for other in apart):
             continue
-        identity = _sorted_json([call.name, loosely(call.arguments)])
+        identity = jsontext.encode_sorted([call.name, call.arguments])
         together[each.group, identity] += 1
         if where.again or together[each.group, identity] > earlier[identity]:
             earlier[identity] += 1
@@ -203,11 +204,8 @@ def _each_once(found: list[_Found]) -> list[_Found]:
     return kept
 
 
-_sorted_json = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
-
-
 def _announces(call: ParsedCall, other: ParsedCall) -> bool:
-    return call.name == other.name and loosely(call.arguments).items() <= loosely(other.arguments).items()
+    return call.name == other.name and call.arguments.items() <= other.arguments.items()
 
 
 def _as_actions(found: list[_Found]) -> Parsed[ActionSpec]:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from hashlib import sha256
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...adapters.mcp import protocol
 from ...adapters.mcp.adapter import TROUBLES, McpAdapter
@@ -140,7 +140,7 @@ class Offerings:
         backend, _, name = await self.find(request, PROMPTS, request.text("name"))
         params = {"name": name, "arguments": request.params.get("arguments") or {}}
         result = await self._relay(request, peer, backend, params)
-        for message in _objects(result.get("messages")):
+        for message in protocol.objects(result.get("messages")):
             message["content"] = self.block_for(request, backend, part(message, "content"))
         return result
 
@@ -152,7 +152,7 @@ class Offerings:
             if error.code not in (RESOURCE_NOT_FOUND, INVALID_PARAMS):
                 raise
             raise _not_found(request, RESOURCES, mark + uri, str(error)) from None
-        for content in _objects(result.get("contents")):
+        for content in protocol.objects(result.get("contents")):
             content["uri"] = f"{mark}{content.get('uri', uri)}"
         return result
 
@@ -188,10 +188,6 @@ def _not_found(request: Request, kind: Kind, name: str, said: str = "") -> RpcEr
     if kind is PROMPTS:
         return RpcError(INVALID_PARAMS, message)
     return RpcError(INVALID_PARAMS if request.stateless else RESOURCE_NOT_FOUND, message, {"uri": name})
-
-
-def _objects(value: Any) -> list[Json]:
-    return [item for item in value if type(item) is dict] if type(value) is list else []
 
 
 def _scheme(backend: str) -> str:
