@@ -53,10 +53,10 @@ def install_node_programs() -> None:
     install(wanted, folder / "installed.json", npm)
 
 
-def install_vault() -> None:
-    folder = CACHE / "vault"
-    if not shutil.which("vault") and not folder.exists() and shutil.which("micromamba"):
-        subprocess.run(["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", "vault"])
+def install_from_conda(name: str) -> None:
+    folder = CACHE / name
+    if not shutil.which(name) and not folder.exists() and shutil.which("micromamba"):
+        subprocess.run(["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", name])
 
 
 def main() -> int:
@@ -68,7 +68,8 @@ def main() -> int:
     if not install(ROOT / "pyproject.toml", ENV / "installed.toml", pip):
         return 1
     install_node_programs()
-    install_vault()
+    install_from_conda("vault")
+    install_from_conda("grpcurl")
     # The tests start hundreds of processes, which need compiled bytecode to start quickly.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     pytest = [PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"]

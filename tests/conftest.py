@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from support.backend import Backend
+from support.servers import Postgres, Redis
 
 # No framework or SDK may report to its maker.
 os.environ.update(
@@ -36,4 +37,17 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture
 def backend():
     with Backend() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared, so take `postgres.new_database()`. A test that stops or pauses one starts its own."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
         yield server
