@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from . import jsontext
-from .ids import new_call_id, new_trace_id
+from .ids import new_call_id
 from .nearest import did_you_mean
 from .request import CallOptions, InvocationRequest
 from .response import CallFailed, InvocationResponse, failure
@@ -33,7 +33,7 @@ def build_request(
 def stamped(response: InvocationResponse, tool: str = "") -> InvocationResponse:
     """Completes an answer that was made outside any tool's path."""
     response.tool = tool[:255]
-    response.call_id, response.trace_id = new_call_id(), new_trace_id()
+    response.call_id = response.trace_id = new_call_id()
     return response
 
 

@@ -21,6 +21,10 @@ class CallOptions(Struct, kw_only=True, omit_defaults=True):
     key_generated: bool = False  # by a client, for its own re-sends: the call still looks for a twin
     repeat_of: Label | None = None
     step: Label | None = None  # names this call in its session, for later arguments to bind
+    model: Label | None = None  # the model that chose this call, for the records
+    intent: Annotated[str, Meta(max_length=2000)] | None = None  # and why, in a sentence
+    traceparent: str | None = None  # W3C trace context; left out, it is taken from the headers
+    tracestate: str | None = None
 
 
 class CallKeywords(TypedDict, total=False):
@@ -34,6 +38,10 @@ class CallKeywords(TypedDict, total=False):
     key_generated: bool
     repeat_of: str | None
     step: str | None
+    model: str | None
+    intent: str | None
+    traceparent: str | None
+    tracestate: str | None
 
 
 class InvocationRequest(CallOptions):
@@ -56,6 +64,11 @@ class InvocationRequest(CallOptions):
     headers: dict[bytes, bytes] | None = {}
 
     call_id: str = ""
+    trace_id: str = ""
+    span_id: str = ""  # only while spans are exported
+    parent_id: str = ""  # of the call on whose behalf it is made
+    sensitive: bool = False  # its tool has sensitive fields
+    private: bool = False  # it may hold its parent's sensitive values under any name, so none is recorded
     started: float = 0.0
     marks: Any = None  # the sensitive fields of the call that this one stands in for
     entry: Any = None  # its place in the ledger

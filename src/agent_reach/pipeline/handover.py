@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..config.policy import LOCAL_CACHE, MANUAL_REVIEW
 from ..config.source import under
 from ..config.tool import Substitute
+from ..core import trace
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger import answers
@@ -95,6 +96,7 @@ class Handover:
             correlation_id=first.correlation_id,
             asked=(*first.asked, (first.tool, first.arguments)),
             hops=first.hops if first.route else (*first.hops, first.tool),
+            **trace.inherited(first),
         )
         return await self._services.invoke_tool(tool, request)
 

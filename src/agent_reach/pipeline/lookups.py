@@ -71,7 +71,10 @@ class Reconciler:
             given = await self._sealer.real_arguments(row)
         if given is None:
             return None
-        answer = await self._read.read(row.id, given, caller=caller, user=row.user, timeout_ms=timeout_ms)
+        origin = {"trace_id": row.id, "parent_id": row.id, "private": bool(self._tool.marks or row.sealed)}
+        answer = await self._read.read(
+            row.id, given, caller=caller, user=row.user, timeout_ms=timeout_ms, **origin
+        )
         if answer.status != "succeeded" or not self._read.holds(answer.payload, row.id, given):
             return None
         found = verdicts.applied(answer.payload)

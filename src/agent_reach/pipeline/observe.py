@@ -3,8 +3,9 @@
 import logging
 from time import monotonic
 
+from ..core import trace
 from ..core.handler import Handler
-from ..core.ids import new_call_id, new_trace_id
+from ..core.ids import new_call_id
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..registry.tool import Tool
@@ -14,14 +15,17 @@ log = logging.getLogger("agent_reach")
 
 
 def stage(tool: Tool, services: Services) -> Stage:
-    name, deadline_ms = tool.name, tool.deadline_ms
+    name, deadline_ms, sensitive = tool.name, tool.deadline_ms, bool(tool.marks)
     is_step = not tool.built_in and not tool.spec.bind
 
     def wrap(inner: Handler) -> Handler:
         async def observe(request: InvocationRequest) -> InvocationResponse:
             request.started = started = monotonic()
-            request.tool = name
+            request.tool, request.sensitive = name, sensitive
             request.call_id = new_call_id()
+            if request.traceparent or (request.headers and b"traceparent" in request.headers):
+                trace.join(request)
+            request.trace_id = request.trace_id or request.call_id
             request.deadline = (
                 started
                 + min(request.timeout_ms or request.policy_timeout_ms or deadline_ms, deadline_ms) / 1000
@@ -36,7 +40,7 @@ def stage(tool: Tool, services: Services) -> Stage:
                 services.sessions.remember(request, None)
             response.tool = name
             response.call_id = response.call_id or request.call_id
-            response.trace_id = new_trace_id()
+            response.trace_id = request.trace_id
             response.duration_ms = int((monotonic() - started) * 1e6) / 1000
             return response
 

@@ -4,6 +4,7 @@ from math import ceil
 from time import monotonic
 
 from ..config.source import SpecError, under
+from ..core import trace
 from ..core.handler import Handler
 from ..core.jsontext import bounded
 from ..core.request import InvocationRequest
@@ -34,6 +35,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
             etags=request.etags,
             headers=request.headers,
             **who,
+            **trace.inherited(request),
         )
 
     def wrap(inner: Handler) -> Handler:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from ...config.load import Config
 from ...config.source import Source, SpecError, under
 from ...config.tool import ToolSpec
-from ...core import jsontext, verdicts
+from ...core import jsontext, trace, verdicts
 from ...core.handler import Effect, Handler
 from ...core.request import HOPS_HEADER, InvocationRequest
 from ...core.response import InvocationResponse
@@ -158,6 +158,8 @@ class HttpAdapter(Adapter):
                 request.headers[HOPS_HEADER] = ",".join(
                     quote(hop, safe="") for hop in (*call.hops, self.name)
                 )
+            if call.traceparent:
+                request.headers |= trace.outgoing(call)
             if key_header:
                 request.headers[key_header] = call.call_id
             if call.etags and effect != "read" and (etag := call.etags.get(self.name + request.path)):

@@ -8,6 +8,7 @@ from typing import Any
 from ...config.load import Config
 from ...config.source import Source, SpecError
 from ...config.tool import ToolSpec
+from ...core import trace
 from ...core.caller import LOCAL
 from ...core.handler import Effect
 from ...core.peer import Json, Unanswered
@@ -86,6 +87,8 @@ class McpAdapter(Adapter):
 
         async def send(request: InvocationRequest) -> InvocationResponse:
             meta: Json = {HOPS_HEADER: [*request.hops, self.name]}
+            if request.traceparent:
+                meta |= trace.outgoing(request)
             if keyed:
                 meta["idempotency_key"] = request.call_id
             params = {"name": name, "arguments": request.arguments, "_meta": meta}

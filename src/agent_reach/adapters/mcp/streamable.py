@@ -41,6 +41,8 @@ class StreamableLink(Link):
 
     async def request(self, call: Call, message: bytes, redirected: bool = False) -> Json:
         headers = self._headers(_POST)
+        if "traceparent" in (meta := call.params.get("_meta", ())) and call.method == "tools/call":
+            headers |= {name: meta[name] for name in ("traceparent", "tracestate") if name in meta}
         if self.version == STATELESS_VERSION:
             headers |= routing(call.method, call.params, call.marked)
         reader = None
