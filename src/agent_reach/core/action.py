@@ -20,8 +20,11 @@ class ActionSpec(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields
 def action_request(fields: dict[str, Any]) -> tuple[ActionSpec, InvocationRequest] | InvocationResponse:
     """An action, and the request for it, from an action's fields and a call's options side by side."""
     options = {name: fields[name] for name in OPTIONS.intersection(fields) if name != "max_tokens"}
+    only_options = options.keys() - ActionSpec.__struct_fields__
     try:
-        action = convert({name: value for name, value in fields.items() if name not in options}, ActionSpec)
+        action = convert(
+            {name: value for name, value in fields.items() if name not in only_options}, ActionSpec
+        )
     except ValidationError as error:
         problem = str(error).replace("$.", "")[:300]
         return failure(

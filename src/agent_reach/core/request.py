@@ -21,6 +21,7 @@ class CallOptions(Struct, kw_only=True, omit_defaults=True):
     key_generated: bool = False  # by a client, for its own re-sends: the call still looks for a twin
     repeat_of: Label | None = None
     step: Label | None = None  # names this call in its session, for later arguments to bind
+    correlation_id: Label | None = None  # names the chain of calls that it is part of
     model: Label | None = None  # the model that chose this call, for the records
     intent: Annotated[str, Meta(max_length=2000)] | None = None  # and why, in a sentence
     traceparent: str | None = None  # W3C trace context; left out, it is taken from the headers
@@ -38,6 +39,7 @@ class CallKeywords(TypedDict, total=False):
     key_generated: bool
     repeat_of: str | None
     step: str | None
+    correlation_id: str | None
     model: str | None
     intent: str | None
     traceparent: str | None
@@ -54,7 +56,7 @@ class InvocationRequest(CallOptions):
     peer: Peer | None = None  # an MCP client, which hears of progress and can be asked for input
     fresh: bool = False  # no stored answer will do
     approved: bool = False  # an operator has released it, so it has been through the path before
-    correlation_id: str | None = None  # of an action whose key derives from it
+    derives_key: bool = False  # an action's key derives from its `correlation_id`
     hops: tuple[str, ...] = ()  # the gateways and the tools that have passed it on
     asked: tuple[tuple[str, Any], ...] = ()  # the name and arguments of each call that it stands in for
     policy_timeout_ms: int | None = None  # unlike the caller's own, a backend that misses it is at fault
@@ -88,9 +90,7 @@ class InvocationRequest(CallOptions):
     @property
     def has_own_key(self) -> bool:
         """Whether the caller has said which calls are the same. Otherwise a write looks for a twin."""
-        return bool(
-            self.repeat_of or self.correlation_id or (self.idempotency_key and not self.key_generated)
-        )
+        return bool(self.repeat_of or self.derives_key or (self.idempotency_key and not self.key_generated))
 
 
 HOPS_HEADER = "agent-reach-hops"

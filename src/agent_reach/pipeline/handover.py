@@ -91,9 +91,10 @@ class Handover:
             headers=first.headers,
             marks=first.marks,
             idempotency_key=f"{first.call_id} via {len(self.failures)}",
-            key_generated=bool(first.correlation_id) or not first.has_own_key,  # then it looks for its twins
+            key_generated=first.derives_key or not first.has_own_key,  # then it looks for its twins
             repeat_of=first.repeat_of if first.entry and first.entry.repeats == tool.name else None,
             correlation_id=first.correlation_id,
+            derives_key=first.derives_key,
             asked=(*first.asked, (first.tool, first.arguments)),
             hops=first.hops if first.route else (*first.hops, first.tool),
             **trace.inherited(first),

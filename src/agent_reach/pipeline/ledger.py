@@ -155,7 +155,7 @@ class _Recorder:
         key: bytes | None
         if request.repeat_of:
             key = digest((caller, user, "repeat", request.repeat_of), twin)
-        elif request.correlation_id:
+        elif request.derives_key:
             key = digest((caller, user, "correlation", request.correlation_id), fingerprint)
         else:
             key = digest((caller, user, "key", request.idempotency_key)) if request.idempotency_key else None

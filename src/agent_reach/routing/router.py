@@ -64,7 +64,7 @@ class Router:
         except SpecError as error:
             return stamped(failure("invalid_request", f"expected_result: {error}"), action.action_type)
         if not request.repeat_of and (request.key_generated or not request.idempotency_key):
-            request.correlation_id = action.correlation_id
+            request.derives_key = bool(request.correlation_id)
         facts = {"action_type": action.action_type, "params": action.params, "caller": request.caller.name}
         if policies := [policy for policy in self.policies if policy.match.fits(**facts)]:
             request.route = route = Route(request, policies, expectation, self._services, self._as_idempotent)
