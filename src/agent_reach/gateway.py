@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
+from time import monotonic
 from types import TracebackType
 from typing import Any, Self, Unpack
 
@@ -46,6 +47,8 @@ from .results.store import ResultStore
 from .search.finder import Finder
 from .search.mode import shown
 from .snapshot import Snapshot, close_backend
+from .work.queue import WorkQueue
+from .work.table import WorkTable
 
 
 class Gateway:
@@ -59,13 +62,15 @@ class Gateway:
         self._verbose = verbose
         self._ledger = Ledger(SqliteLedger(config.state_dir), config.settings.ledger)
         self._keeper = Keeper(self._ledger, lambda row: self.calls.look_up(row))
+        sealer = Sealer(self.outbound.sealed)
         self.services = Services(
             limits=self.limits,
             callers=self.callers,
             results=ResultStore(config.settings.results),
             ledger=self._ledger,
             keeper=self._keeper,
-            sealer=Sealer(self.outbound.sealed),
+            sealer=sealer,
+            work=WorkQueue(WorkTable(config.state_dir), self._ledger, sealer),
             announcer=Announcer(config),
             audit=self.audit,
             registry=lambda: self.registry,
@@ -116,6 +121,7 @@ class Gateway:
         self._activate(self._snapshot)
         if self._ledger.store.exists():
             self._keeper.start()
+        self.services.work.open()
         return self
 
     async def reload(self) -> None:
@@ -163,7 +169,10 @@ class Gateway:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        await self._keeper.close(self.config.settings.server.shutdown_timeout_ms / 1000)
+        give_up = monotonic() + self.config.settings.server.shutdown_timeout_ms / 1000
+        await self.services.work.drain(give_up - monotonic())  # first, since its handlers make writes
+        await self._keeper.close(give_up - monotonic())
+        await self.services.work.close()
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)

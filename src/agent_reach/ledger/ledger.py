@@ -10,13 +10,14 @@ from ..config.settings import LedgerSettings
 from ..core.jsontext import encode
 from ..core.response import InvocationResponse
 from . import answers
-from .row import NEVER, RUNNING, Row, State, Steps
+from .row import NEVER, RUNNING, Row, State, Steps, ends_wait
 from .store import LedgerStore
 
 # Gives a row's next version, or None to leave it.
 Step = Callable[[Row], Row | None]
 
 _FIRST_LOOKUP_S = 1
+_RECORDABLE = ("claimed", "queued", "sent", "working", "unknown")
 
 
 class Ledger:
@@ -31,12 +32,19 @@ class Ledger:
         self.present: Callable[[Row], Awaitable[InvocationResponse]] = (
             _unshaped  # a row's answer, for its caller
         )
+        # Each hears a row before and after a change that this process has stored. None may raise.
+        self.listeners: list[Callable[[Row, Row], None]] = []
+        self.before_wait_ends: Callable[[Row], Awaitable[None]] | None = None
 
     async def change(self, row: Row, step: Step) -> Row | None:
         """Applies the step to the row as it now stands. None if the step no longer applies."""
         latest: Row | None = row
         while latest and (changed := step(latest)):
+            if self.before_wait_ends and ends_wait(latest, changed):
+                await self.before_wait_ends(latest)
             if await self.store.swap(changed):
+                for listener in self.listeners:
+                    listener(latest, changed)
                 return changed
             latest = await self.store.get(row.id)
         return None
@@ -59,18 +67,26 @@ class Ledger:
         state, why = _state_for(answer), link and f"passed on to {answer.served_by} as {link}"
 
         def step(row: Row) -> Row | None:
-            if row.epoch != claim.epoch or row.state not in ("claimed", "sent", "unknown"):
+            if row.epoch != claim.epoch or row.state not in _RECORDABLE:
                 return None
-            if link and state in ("held", "unknown"):
+            if link and answer.status in ("pending", "unknown"):
                 return self.steps.move(
                     row, "linked", self.clock(), answer, why, due=self.clock() + _FIRST_LOOKUP_S
                 )
+            if state in ("queued", "working"):
+                if row.state == state:
+                    return self.steps.amend(row, answer=encode(answer))
+                if row.state == "unknown" and state == "queued":  # it overran its lease
+                    return self._settle(
+                        row, answers.interrupted(replace(row, state="claimed")), "a late answer"
+                    )
+                return self.steps.move(row, state, self.clock(), answer, owner="", due=NEVER)
             if row.state == "unknown":
                 return None if state == "unknown" else self._settle(row, answer, why or "a late answer")
             now = self.clock()
             if state == "held":
                 return self.steps.move(row, state, now, answer, due=claim.due)
-            if state == "unknown" and row.state == "sent":
+            if state == "unknown" and row.state in ("sent", "working"):
                 return self.steps.move(row, state, now, answer, due=now + _FIRST_LOOKUP_S)
             return self.steps.move(row, "released" if state == "unknown" else state, now, answer, why)
 
@@ -176,6 +192,10 @@ async def _unshaped(row: Row) -> InvocationResponse:
 def _state_for(answer: InvocationResponse) -> State:
     if answer.ok:
         return "succeeded"
-    if answer.status != "failed":
-        return "held" if answer.status == "pending" else "unknown"
+    if answer.status == "unknown":
+        return "unknown"
+    if answer.status == "pending":
+        if answer.error and answer.error.code == "approval_pending":
+            return "held"
+        return "queued" if answer.side_effect == "none" else "working"
     return "released" if answer.never_sent else "failed"

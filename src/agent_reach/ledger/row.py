@@ -10,19 +10,24 @@ from ..core import jsontext
 from ..core.handler import Effect
 from ..core.response import InvocationResponse, decode_answer
 
-State = Literal["claimed", "held", "sent", "unknown", "linked", "succeeded", "failed", "released"]
+State = Literal[
+    "claimed", "held", "queued", "sent", "working", "unknown", "linked", "succeeded", "failed", "released"
+]
 # What an identical call without a key meets; "free" is for calls that are harmless to repeat.
 OnRepeat = Literal["confirm", "allow", "free"]
 
 NEVER = 1e18
 RUNNING = ("claimed", "sent")
+WAITING = ("held", "queued", "working", "unknown", "linked")  # with no lease, and perhaps for days
 
-# Nothing leads from `sent` or `unknown` back to a state that can send.
+# Only its sender's proof that nothing left leads from `sent` back to a state that can send.
 _NEXT: dict[State, tuple[State, ...]] = {
-    "claimed": ("sent", "held", "released", "failed"),
+    "claimed": ("sent", "held", "queued", "released", "failed"),
     "held": ("claimed", "failed"),
-    "sent": ("succeeded", "failed", "released", "unknown", "linked"),
-    "unknown": ("succeeded", "failed", "released", "linked"),
+    "queued": ("sent", "held", "succeeded", "failed", "released", "linked"),  # the work queue will send it
+    "sent": ("succeeded", "failed", "released", "unknown", "linked", "working", "queued"),
+    "working": ("succeeded", "failed", "released", "unknown"),  # begun, and the work queue will end it
+    "unknown": ("succeeded", "failed", "released", "linked", "working"),
     "linked": ("succeeded", "failed", "released"),  # passed on to a call that has not ended yet
 }
 
@@ -61,6 +66,11 @@ class Row(Struct, kw_only=True, gc=False):
     answer: bytes | None = None
     events: bytes = b""  # JSON arrays of a time and a text, each followed by a comma
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether it has outlived its request, so that parked work may be waiting for it to end."""
+        return self.state in WAITING or (self.state in RUNNING and self.epoch > 0)
+
     def response(self) -> InvocationResponse | None:
         return decode_answer(self.answer) if self.answer else None
 
@@ -69,6 +79,10 @@ class Row(Struct, kw_only=True, gc=False):
 
     def timeline(self) -> list[tuple[float, str]]:
         return [(at, what) for at, what in jsontext.decode(b"[%s]" % self.events[:-1])]
+
+
+def ends_wait(before: Row, after: Row) -> bool:
+    return before.is_awaited and after.state != before.state and after.state not in RUNNING
 
 
 class Steps:
@@ -109,7 +123,7 @@ class Steps:
         return amended
 
     def _guards_until(self, row: Row) -> float:
-        if row.state in ("claimed", "held", "linked"):
+        if row.state in ("claimed", "held", "queued", "linked"):
             return NEVER
         if row.on_repeat == "free":
             return 0
@@ -117,6 +131,6 @@ class Steps:
             return NEVER if row.on_repeat == "confirm" else row.updated + self._window_s
         if row.on_repeat == "allow" and not row.undelivered:
             return 0
-        if row.state == "sent":
+        if row.state in ("sent", "working"):
             return NEVER
         return 0 if row.side_effect == "none" else row.updated + self._window_s

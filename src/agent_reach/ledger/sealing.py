@@ -37,8 +37,15 @@ class Sealer:
         """None if the key that sealed them is lost. Raises `StoreUnavailable`."""
         if row.sealed is None:
             return row.given_arguments()
-        text = cipher.unseal((await self._both_keys())[0], row.sealed, row.id)
+        text = await self.unseal_text(row.sealed, row.id)
         return text and jsontext.decode(text, len(text))
+
+    async def seal_text(self, text: bytes, label: str) -> bytes:
+        return cipher.seal((await self._both_keys())[0], text, label)
+
+    async def unseal_text(self, sealed: bytes, label: str) -> bytes | None:
+        """None if the key that sealed it is lost."""
+        return cipher.unseal((await self._both_keys())[0], sealed, label)
 
     async def _both_keys(self) -> tuple[bytes, bytes]:
         try:

@@ -24,6 +24,7 @@ from ..resilience.track import Track
 from ..results.cache import ReadCache
 from ..results.sessions import Sessions
 from ..results.store import ResultStore
+from ..work.queue import WorkQueue
 
 # Above this much JSON, work that walks a value in Python leaves the event loop.
 LARGE_BYTES = 64 * 1024
@@ -37,6 +38,7 @@ class Services:
     ledger: Ledger
     keeper: Keeper
     sealer: Sealer
+    work: WorkQueue
     announcer: Announcer
     audit: AuditLog
     registry: Callable[[], Registry]  # as it is now

@@ -1,0 +1,277 @@
+"""The queue's rows, in SQL that SQLite and PostgreSQL both take."""
+
+import sqlite3
+from collections.abc import Awaitable, Iterator, Sequence
+from functools import cache
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from ..store.database import Database
+from ..store.presence import Presence
+from .row import NEVER, WorkRow
+
+T = TypeVar("T")
+
+# A partial index is used only by a query that repeats its condition.
+_SCHEDULED, _FINISHED = "due < 1e18", "expires < 1e18"
+
+# Never edit a migration that has been released: add one.
+MIGRATIONS = [
+    [
+        """CREATE TABLE work (
+            key TEXT PRIMARY KEY, kind TEXT NOT NULL, lane TEXT NOT NULL, created REAL NOT NULL,
+            woken REAL NOT NULL, note TEXT NOT NULL, epoch INTEGER NOT NULL, owner TEXT NOT NULL,
+            due REAL NOT NULL, status TEXT NOT NULL, attempts INTEGER NOT NULL,
+            awaits TEXT NOT NULL, updated REAL NOT NULL, expires REAL NOT NULL,
+            state BLOB NOT NULL
+        )""",
+        "CREATE INDEX scheduled_work ON work (lane, due) WHERE due < 1e18",
+        "CREATE INDEX finished_work ON work (expires) WHERE expires < 1e18",
+        "CREATE INDEX held_work ON work (owner) WHERE owner != ''",
+        "CREATE INDEX awaiting_work ON work (awaits) WHERE awaits != ''",
+        "CREATE INDEX listed_work ON work (kind, status, created)",
+    ],
+]
+
+_FIELDS = WorkRow.__struct_fields__
+_COLUMNS = ", ".join(_FIELDS)
+_SAVED = ("key", *_FIELDS[_FIELDS.index("epoch") :])
+_all_values, _saved_values = attrgetter(*_FIELDS), attrgetter(*_SAVED)
+_ROWS_PER_STATEMENT = 64
+_ROWS_PER_SWEEP = 2000
+
+# Leaps from lane to lane along the index, so that a look costs the same however much is waiting.
+_LANES = f"""WITH RECURSIVE lanes(name) AS (
+        SELECT min(lane) FROM work WHERE {_SCHEDULED}
+        UNION ALL
+        SELECT (SELECT min(lane) FROM work WHERE {_SCHEDULED} AND lane > name)
+        FROM lanes WHERE name IS NOT NULL
+    )
+    SELECT name, (SELECT min(due) FROM work WHERE {_SCHEDULED} AND lane = name)
+    FROM lanes WHERE name IS NOT NULL"""
+_EXPIRED = f"SELECT key FROM work WHERE {_FINISHED} AND expires <= ? LIMIT {_ROWS_PER_SWEEP}"
+
+
+class Survey(NamedTuple):
+    lanes: list[tuple[str, float]]  # each with its earliest due time
+    dead: list[str]  # owners
+    woken: list[tuple[str, str]]  # the keys and notes of items that this process holds
+    has_expired: bool
+
+
+class WorkTable:
+    """Writes are durable when they return. Any method may raise `StoreUnavailable`."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._database = Database(state_dir / "work.db", MIGRATIONS)
+        self._presence = Presence(state_dir.absolute() / "owners")
+        self.owner = self._presence.id
+
+    def exists(self) -> bool:
+        return self._database.path.exists()
+
+    def insert(self, row: WorkRow) -> Awaitable[bool]:
+        """False if its key is taken."""
+        return self._database.submit(self._insert_all, row)
+
+    def save(self, row: WorkRow) -> Awaitable[float | None]:
+        """None if the epoch has moved on. Else, for a row that is let go of, when it is due."""
+        return self._database.submit(_save_all, row)
+
+    def delete(self, row: WorkRow) -> Awaitable[None]:
+        return self._database.submit(_delete_all, row)
+
+    def _insert_all(self, connection: sqlite3.Connection, rows: list[WorkRow]) -> list[bool]:
+        self._presence.hold()
+        inserted = []
+        for part in _parts(rows):
+            values = list(chain.from_iterable(map(_all_values, part)))
+            if connection.execute(_insert(len(part)), values).rowcount == len(part):
+                inserted += [True] * len(part)
+            else:  # first epochs are random, so they tell whose row it is
+                stored = _stored(connection, part)
+                inserted += [(row.key, row.epoch) in stored for row in part]
+        return inserted
+
+    async def claim(self, lane: str, count: int, now: float, until: float) -> tuple[list[WorkRow], float]:
+        """The lane's earliest due rows, now held by this process; and when its next one is due."""
+        in_lane = f"FROM work WHERE {_SCHEDULED} AND lane = ?"
+
+        def claim(connection: sqlite3.Connection) -> tuple[list[WorkRow], float]:
+            self._presence.hold()
+            # `due` is tested again for a row that another node has claimed meanwhile.
+            claimed = connection.execute(
+                f"UPDATE work SET owner = ?, epoch = epoch + 1, due = ?, woken = {NEVER} WHERE due <= ? "
+                f"AND key IN (SELECT key {in_lane} AND due <= ? ORDER BY due LIMIT ?) RETURNING {_COLUMNS}",
+                (self.owner, until, now, lane, now, count),
+            ).fetchall()
+            next_due = connection.execute(f"SELECT min(due) {in_lane}", (lane,)).fetchone()[0]
+            return sorted(map(_row, claimed), key=attrgetter("created")), _or_never(next_due)
+
+        return await self._database.write(claim)
+
+    async def renew(self, keys: list[str], until: float) -> None:
+        def renew(connection: sqlite3.Connection) -> None:
+            for part in _parts(keys):
+                statement = f"UPDATE work SET due = ? WHERE owner = ? AND key IN ({_marks(len(part))})"
+                connection.execute(statement, (until, self.owner, *part))
+
+        await self._database.write(renew)
+
+    async def wake(self, key: str, at: float, note: str | None) -> list[tuple[str, str]]:
+        """The key and lane of the row, unless it has finished or is not there."""
+        return await self._wake("key = ?", key, at, note)
+
+    async def wake_awaiting(self, call_id: str, at: float) -> list[tuple[str, str]]:
+        awaiting = "awaits != '' AND awaits = ?"
+        if not await self._read(f"SELECT 1 FROM work WHERE {awaiting} LIMIT 1", call_id):
+            return []
+        return await self._wake(awaiting, call_id, at, None)
+
+    async def _wake(self, condition: str, value: str, at: float, note: str | None) -> list[tuple[str, str]]:
+        return await self._write(
+            "UPDATE work SET note = coalesce(?, note), woken = CASE WHEN woken > ? THEN ? ELSE woken END, "
+            "due = CASE WHEN owner = '' AND due > ? THEN ? ELSE due END "
+            f"WHERE {condition} AND NOT {_FINISHED} RETURNING key, lane",
+            *(note, at, at, at, at, value),
+        )
+
+    async def revive(self, key: str, status: str, now: float) -> list[tuple[str, str]]:
+        return await self._write(
+            f"UPDATE work SET expires = {NEVER}, attempts = 0, note = '', status = ?, due = ? "
+            f"WHERE key = ? AND {_FINISHED} RETURNING key, lane",
+            *(status, now, key),
+        )
+
+    async def remove(self, key: str) -> bool:
+        return bool(await self._write("DELETE FROM work WHERE key = ? RETURNING key", key))
+
+    async def release(self, owner: str, now: float) -> None:
+        """Makes all that this owner holds due."""
+        await self._write(
+            "UPDATE work SET owner = '', due = ? WHERE owner != '' AND owner = ? RETURNING key", now, owner
+        )
+        if owner != self.owner:
+            self._presence.forget(owner)
+
+    async def expire(self, now: float) -> bool:
+        """Deletes some of the rows that are past their retention. True if there may be more."""
+        delete = f"DELETE FROM work WHERE expires <= ? AND key IN ({_EXPIRED})"
+        deleted = await self._database.write(
+            lambda connection: connection.execute(delete, (now, now)).rowcount
+        )
+        return deleted == _ROWS_PER_SWEEP
+
+    async def survey(self, now: float) -> Survey:
+        woken = "SELECT key, note FROM work WHERE owner != '' AND owner = ? AND woken <= ?"
+
+        def survey(connection: sqlite3.Connection) -> Survey:
+            held = connection.execute("SELECT DISTINCT owner FROM work WHERE owner != ''").fetchall()
+            return Survey(
+                [(lane, _or_never(due)) for lane, due in connection.execute(_LANES).fetchall()],
+                [owner for (owner,) in held if not self._presence.is_alive(owner)],
+                connection.execute(woken, (self.owner, now)).fetchall() if held else [],
+                bool(connection.execute(_EXPIRED, (now,)).fetchone()),
+            )
+
+        return await self._database.read(survey)
+
+    async def get(self, key: str) -> WorkRow | None:
+        return next(map(_row, await self._read(f"SELECT {_COLUMNS} FROM work WHERE key = ?", key)), None)
+
+    async def newest(
+        self, kind: str, statuses: Sequence[str], lane: str | None, before: float, limit: int
+    ) -> list[WorkRow]:
+        conditions, values = "kind = ? AND created < ?", [kind, before]
+        if statuses:
+            conditions, values = f"{conditions} AND status IN ({_marks(len(statuses))})", [*values, *statuses]
+        if lane is not None:
+            conditions, values = f"{conditions} AND lane = ?", [*values, lane]
+        query = f"SELECT {_COLUMNS} FROM work WHERE {conditions} ORDER BY created DESC LIMIT ?"
+        return list(map(_row, await self._read(query, *values, limit)))
+
+    async def counts(self, kind: str) -> dict[str, int]:
+        return dict(
+            await self._read("SELECT status, count(*) FROM work WHERE kind = ? GROUP BY status", kind)
+        )
+
+    async def _read(self, query: str, *values: Any) -> list[Any]:
+        return await self._database.read(lambda connection: connection.execute(query, values).fetchall())
+
+    async def _write(self, statement: str, *values: Any) -> list[Any]:
+        return await self._database.write(lambda connection: connection.execute(statement, values).fetchall())
+
+    async def close(self) -> None:
+        await self._database.close()
+        self._presence.release()
+
+
+def _save_all(connection: sqlite3.Connection, rows: list[WorkRow]) -> list[float | None]:
+    dues: list[float | None] = []
+    for part in _parts(rows):
+        values = list(chain.from_iterable(map(_saved_values, part)))
+        all_saved = connection.execute(_update(len(part)), values).rowcount == len(part)
+        if all_saved and all(row.owner or row.expires < NEVER for row in part):
+            dues += [NEVER] * len(part)
+        else:
+            stored = _stored(connection, part)
+            dues += [stored.get((row.key, row.epoch)) for row in part]
+    return dues
+
+
+def _delete_all(connection: sqlite3.Connection, rows: list[WorkRow]) -> list[None]:
+    for part in _parts(rows):
+        keys, epochs, marks = [row.key for row in part], [row.epoch for row in part], _marks(len(part))
+        # Two rows' epochs are never equal, so the lists needn't be paired.
+        connection.execute(f"DELETE FROM work WHERE key IN ({marks}) AND epoch IN ({marks})", keys + epochs)
+    return [None] * len(rows)
+
+
+def _stored(connection: sqlite3.Connection, rows: list[WorkRow]) -> dict[tuple[str, int], float]:
+    query = f"SELECT key, epoch, due FROM work WHERE key IN ({_marks(len(rows))})"
+    found = connection.execute(query, [row.key for row in rows]).fetchall()
+    return {(key, epoch): due for key, epoch, due in found}
+
+
+def _row(values: Sequence[Any]) -> WorkRow:
+    return WorkRow(**dict(zip(_FIELDS, values, strict=True)))
+
+
+def _or_never(due: float | None) -> float:
+    return NEVER if due is None else due
+
+
+def _parts(values: list[T]) -> Iterator[list[T]]:
+    """Many rows go in one statement, since each statement costs a turn at the interpreter lock."""
+    return (values[at : at + _ROWS_PER_STATEMENT] for at in range(0, len(values), _ROWS_PER_STATEMENT))
+
+
+def _marks(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+def _rows_of_marks(rows: int, columns: int) -> str:
+    return ", ".join([f"({_marks(columns)})"] * rows)
+
+
+@cache
+def _insert(rows: int) -> str:
+    return f"INSERT INTO work ({_COLUMNS}) VALUES {_rows_of_marks(rows, len(_FIELDS))} ON CONFLICT DO NOTHING"
+
+
+@cache
+def _update(rows: int) -> str:
+    new = {name: f"given.column{number}" for number, name in enumerate(_SAVED, 1)}
+    key, epoch, due = new.pop("key"), new.pop("epoch"), new["due"]
+    # A wake that came while it ran applies once it is let go of.
+    new["due"] = (
+        f"CASE WHEN {new['owner']} = '' AND {new['expires']} >= {NEVER} AND woken < {due} "
+        f"THEN woken ELSE {due} END"
+    )
+    return (
+        f"UPDATE work SET {', '.join(f'{name} = {value}' for name, value in new.items())} "
+        f"FROM (VALUES {_rows_of_marks(rows, len(_SAVED))}) AS given "
+        f"WHERE work.key = {key} AND work.epoch = {epoch}"
+    )
