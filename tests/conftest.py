@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from support.backend import Backend
 from support.servers import Postgres, Redis
+from support.stores import new_store, store, store_section  # noqa: F401
 
 # No framework or SDK may report to its maker.
 os.environ.update(

@@ -58,7 +58,7 @@ class Gateway:
         self.limits = config.settings.limits
         self.outbound = Outbound.of(config)
         self.callers = Callers(config)
-        self.audit = AuditLog(config.state_dir)
+        self.audit = AuditLog(config.store)
         self._verbose = verbose
         self._ledger = Ledger(SqliteLedger(config.state_dir), config.settings.ledger)
         self._keeper = Keeper(self._ledger, lambda row: self.calls.look_up(row))
@@ -78,7 +78,7 @@ class Gateway:
             invoke_tool=self._invoke_tool,
             cache=ReadCache(config.settings.results),
             sessions=Sessions(config.settings.sessions),
-            budgets=Budgets(config.state_dir),
+            budgets=Budgets(config.store),
         )
         self.calls: Calls = Calls(self.services)
         self.sessions, self.tracks, self.counts = (

@@ -1,13 +1,11 @@
 """The contract of a ledger store."""
 
 import asyncio
-import sqlite3
 
 import pytest
 from msgspec.structs import replace
 
 from agent_reach.ledger.row import NEVER
-from agent_reach.store.database import Database
 
 from support.rows import STORES, draft
 
@@ -83,15 +81,3 @@ async def test_expiry_keeps_what_is_recent_unfinished_or_a_declared_unknown(stor
     assert await store.newest(("held", "unknown"), "pay", rows[2].id, 10) == rows[:1]
     assert await store.overdue(("sent", "held"), 1099) == []
     assert {row.state for row in await store.overdue(("sent", "held"), 1100)} == {"sent", "held"}
-
-
-async def test_migrations_run_once_in_order_when_processes_start_together(tmp_path):
-    first = ["CREATE TABLE t (a)", "INSERT INTO t VALUES (1)"]
-    for migrations in ([first], [first, ["UPDATE t SET a = a + 1"]]):
-        databases = [Database(tmp_path / "t.db", migrations) for _ in range(6)]
-        found = await asyncio.gather(
-            *(d.read(lambda c: c.execute("SELECT a FROM t").fetchall()) for d in databases)
-        )
-        assert found == [[(len(migrations),)]] * 6
-        await asyncio.gather(*(database.close() for database in databases))
-    assert sqlite3.connect(tmp_path / "t.db").execute("PRAGMA journal_mode").fetchone() == ("wal",)

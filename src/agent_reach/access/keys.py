@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-import sqlite3
 import time
 from collections.abc import Callable
 from hashlib import sha256
@@ -15,7 +14,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..core.state import STORED_KEYS_FILE
-from ..store.database import Database, StoreUnavailable
+from ..store.database import Connection, StoreUnavailable
+from ..store.store import Store
 
 log = logging.getLogger("agent_reach")
 
@@ -61,10 +61,11 @@ def key_digest(key: bytes) -> bytes:
 
 class KeyStore:
     def __init__(self, state_dir: Path) -> None:
-        self._database = Database(state_dir / STORED_KEYS_FILE, _MIGRATIONS)
+        self._database = Store(state_dir).database("access", _MIGRATIONS)
+        self._path = state_dir / STORED_KEYS_FILE
         self.keys: Keys = {}
         self.revocations: Revocations = {}
-        self.used = self._database.path.exists()  # a key was made, even if none works now
+        self.used = self._path.exists()  # a key was made, even if none works now
         self.readable = True
         self.fresh_until = 0.0  # on the monotonic clock; past it, await `refresh` before trusting the above
         self._file: int | None = None
@@ -81,7 +82,7 @@ class KeyStore:
     async def _reload(self) -> None:
         started = monotonic()
         try:
-            file = self._database.path.stat().st_ino
+            file = self._path.stat().st_ino
         except OSError:
             file = None
         if file != self._file:  # it was deleted, or restored from a backup
@@ -99,7 +100,7 @@ class KeyStore:
                 self.readable = False
         self.fresh_until = started + _LEASE_S
 
-    def _read_if_changed(self, connection: sqlite3.Connection) -> tuple[int, Keys, Revocations] | None:
+    def _read_if_changed(self, connection: Connection) -> tuple[int, Keys, Revocations] | None:
         version = connection.execute("PRAGMA data_version").fetchone()[0]
         if version == self._version:
             return None
@@ -155,14 +156,14 @@ class KeyStore:
 
     async def _change_existing(self, caller: str, change: Callable[[Keys], Keys]) -> None:
         refusal = f"{caller!r} has no stored key that works. `agent-reach key list` shows who has."
-        if not self._database.path.exists():  # making the file would close a local gateway
+        if not self._path.exists():  # making the file would close a local gateway
             raise KeyRefused(refusal)
         await self._change(caller, change, refusal)
 
     async def _change(self, caller: str, change: Callable[[Keys], Keys], refusal: str) -> None:
         """`change` takes the caller's working keys, and gives the records to write, or none to refuse."""
 
-        def write(connection: sqlite3.Connection) -> bool:
+        def write(connection: Connection) -> bool:
             keys, now = _all_keys(connection), time.time()
             changed = change(
                 {d: key for d, key in keys.items() if key.caller == caller and key.works_at(now)}
@@ -186,5 +187,5 @@ def _new_key() -> str:
     return f"ar_{secrets.token_urlsafe(32)}"
 
 
-def _all_keys(connection: sqlite3.Connection) -> Keys:
+def _all_keys(connection: Connection) -> Keys:
     return {digest: _decode(record) for digest, record in connection.execute("SELECT * FROM keys")}

@@ -1,13 +1,11 @@
 """The audit log. An action is entered before it is taken, so none can happen without an entry."""
 
 import getpass
-import sqlite3
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -15,7 +13,8 @@ from msgspec.structs import astuple
 
 from ..core.response import InvocationResponse
 from ..ledger.answers import timestamp
-from ..store.database import Database, StoreUnavailable
+from ..store.database import Connection, StoreUnavailable
+from ..store.store import Store
 
 # Where the action in hand comes from, set by the interface that took it. Unset, it is this machine's user.
 origin: ContextVar[str | None] = ContextVar("origin", default=None)
@@ -56,8 +55,8 @@ class AuditQuery(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class AuditLog:
-    def __init__(self, state_dir: Path) -> None:
-        self._database = Database(state_dir / "audit.db", _MIGRATIONS)
+    def __init__(self, store: Store) -> None:
+        self._database = store.database("audit", _MIGRATIONS, serial=False)
 
     @asynccontextmanager
     async def action(
@@ -66,9 +65,10 @@ class AuditLog:
         """Raises `StoreUnavailable`, and runs nothing, if the entry can't be stored. Never pass a secret."""
         source, at = origin.get() or _local_user(), timestamp(time.time())
         entry = AuditEntry(0, at, action, target[:_MAX_TEXT], by, source, detail[:_MAX_TEXT], "started")
-        insert = "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+        insert = """INSERT INTO entries (at, action, target, actor, origin, detail, outcome)
+            VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id"""
         entry.id = await self._database.write(
-            lambda connection: connection.execute(insert, astuple(entry)[1:]).lastrowid or 0
+            lambda connection: connection.execute(insert, astuple(entry)[1:]).fetchall()[0][0]
         )
         entry.outcome = "done"
         try:
@@ -85,24 +85,24 @@ class AuditLog:
             await self._database.write(lambda connection: connection.execute(update, values).rowcount)
 
     async def newest(self, query: AuditQuery) -> list[AuditEntry]:
-        def select(connection: sqlite3.Connection) -> list[AuditEntry]:
+        def select(connection: Connection) -> list[AuditEntry]:
             found = connection.execute(
-                "SELECT * FROM entries WHERE instr(action, ?1) = 1 AND (?2 IS NULL OR target = ?2) "
-                "AND id < ?3 ORDER BY id DESC LIMIT ?4",
+                "SELECT * FROM entries WHERE substr(action, 1, length(?1)) = ?1 "
+                "AND (?2 IS NULL OR target = ?2) AND id < ?3 ORDER BY id DESC LIMIT ?4",
                 astuple(query),
             )
             return [AuditEntry(*values) for values in found]
 
-        return await self._database.read(select) if self._database.path.exists() else []
+        return await self._database.read(select) if self._database.exists() else []
 
     async def close(self) -> None:
         await self._database.close()
 
 
 @asynccontextmanager
-async def audited(state_dir: Path, action: str, target: str, detail: str = "") -> AsyncIterator[None]:
-    """For a command that changes the state folder without opening a gateway."""
-    log = AuditLog(state_dir)
+async def audited(store: Store, action: str, target: str, detail: str = "") -> AsyncIterator[None]:
+    """For a command that changes the store without opening a gateway."""
+    log = AuditLog(store)
     try:
         async with log.action(action, target, detail=detail):
             yield

@@ -28,7 +28,7 @@ def audit(url: str | None, config: str | None, as_json: bool, **query: Any) -> N
     from .running import operator_client
 
     async def read() -> Any:
-        log = AuditLog(load(config).state_dir)
+        log = AuditLog(load(config).store)
         try:
             return {"entries": to_builtins(await log.newest(AuditQuery(**query)))}
         finally:

@@ -190,7 +190,7 @@ def _change(
     from ..audit.log import audited
 
     async def entered(store: "KeyStore") -> T:
-        async with audited(config.state_dir, f"key.{verb}", caller, detail):
+        async with audited(config.store, f"key.{verb}", caller, detail):
             return await change(store)
 
     return _with_store(config, entered)

@@ -110,7 +110,7 @@ def _with_vault(config_path: str | None, use: "Callable[[Outbound], Awaitable[T]
 
     async def main() -> T:
         try:
-            async with audited(config.state_dir, *audit) if audit else nullcontext():
+            async with audited(config.store, *audit) if audit else nullcontext():
                 return await use(outbound)
         finally:
             await outbound.close()

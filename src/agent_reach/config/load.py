@@ -2,17 +2,20 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
+from ..store.store import Store
 from .model import model_entries
 from .policy import ReachPolicy, RuleSpec
 from .published import Published, Revision, replaces
 from .settings import DEFAULT_CONFIG, CallerSettings, IssuerSettings, Settings
 from .source import ConfigError, Fault, File, Report, Source, read
 from .spellings import canonical
+from .store import check_store, open_store
 from .tool import ToolKeys, ToolSpec
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -59,6 +62,10 @@ class Config:
     @property
     def state_dir(self) -> Path:
         return self.folder / os.path.expanduser(self.settings.state_dir)
+
+    @cached_property
+    def store(self) -> Store:
+        return open_store(self.settings.store, self.folder, self.state_dir)
 
     def changed(self, tool: DeclaredTool) -> DeclaredTool:
         """The tool with the changes that an operator has published for it."""
@@ -119,6 +126,7 @@ def load(
             config.issuers[name] = issuer
     config.backends = {name: root.at("backends", name) for name in config.settings.backends}
     _check_models(config)
+    check_store(config.settings.store, root.at("store"))
     _declare_sections(config, root)
     for entry in root.at("policies").entries():
         if policy := entry.parse(ReachPolicy):

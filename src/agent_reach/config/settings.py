@@ -33,6 +33,11 @@ class ServerSettings(Section, kw_only=True):
     max_connections: Positive = 10_000
 
 
+class StoreSettings(Section, kw_only=True):
+    database: Text | None = None
+    redis: Text | None = None
+
+
 class Limits(Section, kw_only=True):
     request_bytes: Positive = 4 * 2**20
     reply_bytes: Positive = 64 * 2**20
@@ -188,6 +193,7 @@ class Settings(Section, kw_only=True):
     server: ServerSettings = field(default_factory=ServerSettings)
     state_dir: Text = ".reach"
     tools_dir: Text | None = None
+    store: StoreSettings = field(default_factory=StoreSettings)
     limits: Limits = field(default_factory=Limits)
     results: ResultSettings = field(default_factory=ResultSettings)
     sessions: SessionSettings = field(default_factory=SessionSettings)

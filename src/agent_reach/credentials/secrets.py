@@ -1,14 +1,14 @@
 """References to secrets, and their values in memory."""
 
 import asyncio
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from pathlib import Path
 
 from ..config.source import SpecError
-from ..core.renewing import Lease, Renewing
+from ..core.references import read_reference
+from ..core.renewing import Lease, Renewing, Unavailable
 from ..vault.base import SecretUnavailable, Vault, vault_path
 from .scrubber import Scrubber
 
@@ -65,25 +65,20 @@ class Secret:
             return self._read_here() if self._kind == "env" else await asyncio.to_thread(self._read_here)
         assert self._secrets.vault is not None
         vault = self._secrets.vault()
-        value = await vault.read(self._name)
-        missing = f"The vault has no secret {self._name} (`agent-reach secret set {self._name}` adds it)."
-        return self._lease(value or "", missing, vault.fresh_s)
+        if value := (await vault.read(self._name) or "").strip():
+            return self._lease(value, vault.fresh_s)
+        raise SecretUnavailable(
+            f"The vault has no secret {self._name} (`agent-reach secret set {self._name}` adds it)."
+        )
 
     def _read_here(self) -> Lease[str]:
-        if self._kind == "env":
-            missing = f"The environment variable {self._name} is not set, or is empty."
-            return self._lease(os.environ.get(self._name, ""), missing, inf)
-        what = f"The secret file {self._name}"
         try:
-            value = (self._secrets.folder / os.path.expanduser(self._name)).read_text("utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-            raise SecretUnavailable(f"{what} can't be read: {reason}.") from None
-        return self._lease(value, f"{what} is empty.", _FILE_FRESH_S)
+            value = read_reference(f"{self._kind}:{self._name}", self._secrets.folder)
+        except Unavailable as error:
+            raise SecretUnavailable(str(error)) from None
+        return self._lease(value, inf if self._kind == "env" else _FILE_FRESH_S)
 
-    def _lease(self, value: str, missing: str, fresh_s: float) -> Lease[str]:
-        if not (value := value.strip()):
-            raise SecretUnavailable(missing)
+    def _lease(self, value: str, fresh_s: float) -> Lease[str]:
         self._secrets.remember(value, self)
         return Lease(value, fresh_s)
 

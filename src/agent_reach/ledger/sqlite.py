@@ -1,6 +1,5 @@
 """The ledger's rows in SQLite."""
 
-import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -9,8 +8,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from ..store.database import Database, StoreUnavailable
+from ..store.database import Connection, StoreUnavailable
 from ..store.presence import Presence
+from ..store.store import Store
 from .row import NEVER, Row, State
 
 # Not `NOT IN`, for which SQLite would build a table at every row.
@@ -58,7 +58,7 @@ _LAST_ROWS_OF_AN_OWNER = 20_000
 
 class SqliteLedger:
     def __init__(self, state_dir: Path) -> None:
-        self._database = Database(state_dir / "ledger.db", MIGRATIONS, [_TWIN_GUARD])
+        self._database = Store(state_dir).database("ledger", MIGRATIONS, setup=[_TWIN_GUARD])
         self._presence = Presence(state_dir.absolute() / "owners")
         self.owner = self._presence.id
         self._joined = False
@@ -68,7 +68,7 @@ class SqliteLedger:
         return self._database.working
 
     def exists(self) -> bool:
-        return self._database.path.exists()
+        return self._database.exists()
 
     def insert(self, row: Row) -> Awaitable[bool]:
         return self._database.submit(self._insert_all, row)
@@ -76,7 +76,7 @@ class SqliteLedger:
     def swap(self, row: Row) -> Awaitable[bool]:
         return self._database.submit(self._swap_all, row)
 
-    def _insert_all(self, connection: sqlite3.Connection, rows: list[Row]) -> list[bool]:
+    def _insert_all(self, connection: Connection, rows: list[Row]) -> list[bool]:
         others = self._join(connection, rows[0].created)
         if (
             others
@@ -88,12 +88,12 @@ class SqliteLedger:
             ]
         return _apply(connection, _insert, _all_values, rows)
 
-    def _swap_all(self, connection: sqlite3.Connection, rows: list[Row]) -> list[bool]:
+    def _swap_all(self, connection: Connection, rows: list[Row]) -> list[bool]:
         if any(row.state == "claimed" for row in rows):
             self._join(connection, rows[0].updated)
         return _apply(connection, _update, _changed_values, rows)
 
-    def _join(self, connection: sqlite3.Connection, now: float) -> list[str]:
+    def _join(self, connection: Connection, now: float) -> list[str]:
         """Registers this process in the transaction that gives it a row. Gives the other owners."""
         owners: list[str] = (
             connection.execute("SELECT group_concat(id) FROM owners").fetchone()[0] or ""
@@ -154,7 +154,7 @@ class SqliteLedger:
             "AND state IN ('succeeded', 'failed') AND NOT undelivered"
         )
 
-        def find(connection: sqlite3.Connection) -> dict[str, list[Row]]:
+        def find(connection: Connection) -> dict[str, list[Row]]:
             return {
                 owner: _select(connection, running, owner)
                 + _select(connection, unreplied, owner, replied_until)
@@ -165,7 +165,7 @@ class SqliteLedger:
         return await self._database.read(find)
 
     async def forget_owner(self, owner: str) -> None:
-        def forget(connection: sqlite3.Connection) -> None:
+        def forget(connection: Connection) -> None:
             connection.execute("DELETE FROM owners WHERE id = ?", (owner,))
             if owner != self.owner:
                 self._presence.forget(owner)
@@ -199,13 +199,13 @@ def _in(states: Sequence[State]) -> str:
     return f"{_UNFINISHED if unfinished else 1} AND state IN ({', '.join('?' * len(states))})"
 
 
-def _select(connection: sqlite3.Connection, condition: str, *parameters: Any) -> list[Row]:
+def _select(connection: Connection, condition: str, *parameters: Any) -> list[Row]:
     found = connection.execute(f"SELECT {', '.join(_FIELDS)} FROM calls WHERE {condition}", parameters)
     return [Row(**dict(zip(_FIELDS, values, strict=True))) for values in found]
 
 
 def _apply(
-    connection: sqlite3.Connection,
+    connection: Connection,
     statement: Callable[[int], str],
     values: Callable[[Row], Any],
     rows: list[Row],

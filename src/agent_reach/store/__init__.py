@@ -1,1 +1,1 @@
-"""The embedded database, and knowing which processes are using it."""
+"""Named databases, in SQLite files or in PostgreSQL, and knowing which processes are using them."""

@@ -2,10 +2,11 @@
 
 import asyncio
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from time import monotonic
+from typing import Protocol
 
 from ..core.state import make_state_dir
 from .database import StoreUnavailable
@@ -13,11 +14,15 @@ from .database import StoreUnavailable
 _POLL_S = 0.02
 
 
+class Held(Protocol):
+    def close(self) -> None: ...
+
+
 @asynccontextmanager
-async def exclusively(state_dir: Path, name: str, wait_s: float) -> AsyncIterator[None]:
+async def exclusively(take: Callable[[], Held | None], name: str, wait_s: float) -> AsyncIterator[None]:
     """Raises `StoreUnavailable`."""
     give_up = monotonic() + wait_s
-    while (held := await asyncio.to_thread(_take, state_dir, name)) is None:
+    while (held := await asyncio.to_thread(take)) is None:
         if monotonic() > give_up:
             raise StoreUnavailable(f"another process has held the lock {name} for {wait_s:.0f} s")
         await asyncio.sleep(_POLL_S)
@@ -25,7 +30,7 @@ async def exclusively(state_dir: Path, name: str, wait_s: float) -> AsyncIterato
         yield
 
 
-def _take(state_dir: Path, name: str) -> sqlite3.Connection | None:
+def take_file(state_dir: Path, name: str) -> sqlite3.Connection | None:
     try:
         (folder := make_state_dir(state_dir) / "locks").mkdir(exist_ok=True)
         lock = sqlite3.connect(folder / name, 0, isolation_level=None, check_same_thread=False)

@@ -15,6 +15,10 @@ class Worker:
         self._name = name
         self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] | None = None
 
+    @property
+    def started(self) -> bool:
+        return self._jobs is not None
+
     def run(self, job: Callable[[], T]) -> asyncio.Future[T]:
         if self._jobs is None:
             self._jobs = SimpleQueue()

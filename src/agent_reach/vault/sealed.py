@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
@@ -11,8 +10,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from ..core.renewing import Lease, Renewing
-from ..store.database import Database, StoreUnavailable
-from ..store.lock import exclusively
+from ..store.database import Connection, StoreUnavailable
+from ..store.store import Store
 from . import cipher
 from .base import Listed, Misconfigured, SecretUnavailable
 from .master import KeyFile, MasterKey
@@ -45,7 +44,7 @@ class SealedStore:
 
     def __init__(self, state_dir: Path, master: MasterKey | None, former: Sequence[MasterKey]) -> None:
         self._state_dir = state_dir
-        self._database = Database(state_dir / "vault.db", _MIGRATIONS, ["PRAGMA secure_delete = ON"])
+        self._database = Store(state_dir).database("vault", _MIGRATIONS, setup=["PRAGMA secure_delete = ON"])
         self._file = KeyFile(state_dir)
         self._master = master or self._file
         self._masters = list(dict.fromkeys([self._master, *former, self._file]))
@@ -62,7 +61,7 @@ class SealedStore:
         wrapped = await self._wrapped_key()
         sealed = await asyncio.to_thread(cipher.seal, await self._data_key(wrapped), value, f"{kind}:{name}")
 
-        def write(db: sqlite3.Connection) -> bool:
+        def write(db: Connection) -> bool:
             if db.execute("SELECT wrapped FROM data_key").fetchone()[0] != wrapped:
                 return False
             now = time.time()
@@ -92,7 +91,7 @@ class SealedStore:
         async with self.locked("rotation"):
             old, new = await self._data_key(await self._wrapped_key()), secrets.token_bytes(32)
 
-            def reseal(db: sqlite3.Connection) -> int:
+            def reseal(db: Connection) -> int:
                 rows = db.execute("SELECT kind, name, sealed FROM entries").fetchall()
                 for kind, name, sealed in rows:
                     again = cipher.seal(new, _unseal(old, kind, name, sealed), f"{kind}:{name}")
@@ -117,7 +116,7 @@ class SealedStore:
     @asynccontextmanager
     async def locked(self, name: str) -> AsyncIterator[None]:
         try:
-            async with exclusively(self._state_dir, name, _LOCK_WAIT_S):
+            async with Store(self._state_dir).locked(name, _LOCK_WAIT_S):
                 yield
         except StoreUnavailable as error:
             raise _trouble(error) from None
@@ -164,14 +163,14 @@ class SealedStore:
         )
 
     async def _select(self, query: str, *values: Any) -> list[Any]:
-        if not self._database.path.exists():  # reading makes no file
+        if not self._database.exists():  # reading makes no file
             return []
         try:
             return await self._database.read(lambda db: db.execute(query, values).fetchall())
         except StoreUnavailable as error:
             raise _trouble(error) from None
 
-    async def _write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _write(self, work: Callable[[Connection], T]) -> T:
         try:
             return await self._database.write(work)
         except StoreUnavailable as error:

@@ -36,7 +36,7 @@ class Keeper:
 
     def __init__(self, config: Config) -> None:
         self._outbound = Outbound.of(config)
-        self._state_dir = config.state_dir
+        self._store = config.store
         self.moved: dict[str, str] = {}  # by their path in the vault
 
     def keep(self, backend: str, label: str, value: str) -> str:
@@ -50,7 +50,7 @@ class Keeper:
         vault = self._outbound.vault
         try:
             for path, value in self.moved.items():
-                async with audited(self._state_dir, "secret.set", path, "by add mcp"):
+                async with audited(self._store, "secret.set", path, "by add mcp"):
                     await vault.write(path, value)
             yield
         except BaseException:

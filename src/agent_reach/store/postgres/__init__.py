@@ -1,0 +1,1 @@
+"""PostgreSQL, imported only when a config names one."""
