@@ -1,6 +1,5 @@
 """The queue's rows, in SQL that SQLite and PostgreSQL both take."""
 
-import sqlite3
 from collections.abc import Awaitable, Iterator, Sequence
 from functools import cache
 from itertools import chain
@@ -8,8 +7,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ..store.database import Database
+from ..store.database import Connection
 from ..store.presence import Presence
+from ..store.store import Store
 from .row import NEVER, WorkRow
 
 T = TypeVar("T")
@@ -65,12 +65,12 @@ class WorkTable:
     """Writes are durable when they return. Any method may raise `StoreUnavailable`."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._database = Database(state_dir / "work.db", MIGRATIONS)
+        self._database = Store(state_dir).database("work", MIGRATIONS)
         self._presence = Presence(state_dir.absolute() / "owners")
         self.owner = self._presence.id
 
     def exists(self) -> bool:
-        return self._database.path.exists()
+        return self._database.exists()
 
     def insert(self, row: WorkRow) -> Awaitable[bool]:
         """False if its key is taken."""
@@ -83,7 +83,7 @@ class WorkTable:
     def delete(self, row: WorkRow) -> Awaitable[None]:
         return self._database.submit(_delete_all, row)
 
-    def _insert_all(self, connection: sqlite3.Connection, rows: list[WorkRow]) -> list[bool]:
+    def _insert_all(self, connection: Connection, rows: list[WorkRow]) -> list[bool]:
         self._presence.hold()
         inserted = []
         for part in _parts(rows):
@@ -99,7 +99,7 @@ class WorkTable:
         """The lane's earliest due rows, now held by this process; and when its next one is due."""
         in_lane = f"FROM work WHERE {_SCHEDULED} AND lane = ?"
 
-        def claim(connection: sqlite3.Connection) -> tuple[list[WorkRow], float]:
+        def claim(connection: Connection) -> tuple[list[WorkRow], float]:
             self._presence.hold()
             # `due` is tested again for a row that another node has claimed meanwhile.
             claimed = connection.execute(
@@ -113,7 +113,7 @@ class WorkTable:
         return await self._database.write(claim)
 
     async def renew(self, keys: list[str], until: float) -> None:
-        def renew(connection: sqlite3.Connection) -> None:
+        def renew(connection: Connection) -> None:
             for part in _parts(keys):
                 statement = f"UPDATE work SET due = ? WHERE owner = ? AND key IN ({_marks(len(part))})"
                 connection.execute(statement, (until, self.owner, *part))
@@ -167,7 +167,7 @@ class WorkTable:
     async def survey(self, now: float) -> Survey:
         woken = "SELECT key, note FROM work WHERE owner != '' AND owner = ? AND woken <= ?"
 
-        def survey(connection: sqlite3.Connection) -> Survey:
+        def survey(connection: Connection) -> Survey:
             held = connection.execute("SELECT DISTINCT owner FROM work WHERE owner != ''").fetchall()
             return Survey(
                 [(lane, _or_never(due)) for lane, due in connection.execute(_LANES).fetchall()],
@@ -208,7 +208,7 @@ class WorkTable:
         self._presence.release()
 
 
-def _save_all(connection: sqlite3.Connection, rows: list[WorkRow]) -> list[float | None]:
+def _save_all(connection: Connection, rows: list[WorkRow]) -> list[float | None]:
     dues: list[float | None] = []
     for part in _parts(rows):
         values = list(chain.from_iterable(map(_saved_values, part)))
@@ -221,7 +221,7 @@ def _save_all(connection: sqlite3.Connection, rows: list[WorkRow]) -> list[float
     return dues
 
 
-def _delete_all(connection: sqlite3.Connection, rows: list[WorkRow]) -> list[None]:
+def _delete_all(connection: Connection, rows: list[WorkRow]) -> list[None]:
     for part in _parts(rows):
         keys, epochs, marks = [row.key for row in part], [row.epoch for row in part], _marks(len(part))
         # Two rows' epochs are never equal, so the lists needn't be paired.
@@ -229,7 +229,7 @@ def _delete_all(connection: sqlite3.Connection, rows: list[WorkRow]) -> list[Non
     return [None] * len(rows)
 
 
-def _stored(connection: sqlite3.Connection, rows: list[WorkRow]) -> dict[tuple[str, int], float]:
+def _stored(connection: Connection, rows: list[WorkRow]) -> dict[tuple[str, int], float]:
     query = f"SELECT key, epoch, due FROM work WHERE key IN ({_marks(len(rows))})"
     found = connection.execute(query, [row.key for row in rows]).fetchall()
     return {(key, epoch): due for key, epoch, due in found}
