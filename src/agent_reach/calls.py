@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 from msgspec import UNSET, Meta, Struct
@@ -17,6 +17,7 @@ from .core.response import CallRecord, Event, InvocationResponse, failure
 from .ledger import answers
 from .ledger.row import NEVER, RUNNING, Row, State
 from .pipeline import shape
+from .pipeline.following import followed
 from .pipeline.ledger import LEASE_GRACE_S, Entry
 from .pipeline.lookups import Reconciler
 from .pipeline.stage import Services
@@ -35,6 +36,7 @@ _STATES: dict[str, tuple[State, ...]] = {
     "failed": ("failed", "released"),
 }
 _MAX_LOOKUP_PAUSE_S = 3600
+_MAX_PENDING_PAUSE_S = 30
 
 
 class Decision(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -93,6 +95,7 @@ class Calls:
         self._ledger = services.ledger
         self.audit = services.audit
         self._ledger.present, self._ledger.is_served = self._answer, self._is_served
+        self._ledger.ask_backend = partial(followed, services)
 
     @_or_refusal
     async def own(self, call_id: str, caller: Caller, user: str | None) -> InvocationResponse:
@@ -224,22 +227,24 @@ class Calls:
         return record
 
     async def look_up(self, row: Row) -> None:
-        """Starts the `reconcile` lookup of an unknown call, and sets the time of the next."""
+        """Starts the lookups of an unknown call, and sets the time of the next."""
         if row.state == "linked":
             if (await self._ledger.follow(row)).state == "linked":
                 await self._ledger.store.swap(self._ledger.steps.amend(row, due=self._ledger.clock() + 60))
             return
         tool, caller = self._services.registry().find(row.tool), await self._caller(row)
         now = self._ledger.clock()
-        pause = min(max(now - row.updated, 1), _MAX_LOOKUP_PAUSE_S)
-        due = NEVER if tool and not tool.spec.reconcile else now + pause
-        if (
-            await self._ledger.store.swap(self._ledger.steps.amend(row, due=due))
-            and tool
-            and caller
-            and due < NEVER
-        ):
+        longest = _MAX_LOOKUP_PAUSE_S if row.state == "unknown" else _MAX_PENDING_PAUSE_S
+        pause = min(max(now - row.updated, 1), longest)
+        due = NEVER if tool and not (tool.spec.reconcile or tool.adapter.follows) else now + pause
+        if not await self._ledger.store.swap(self._ledger.steps.amend(row, due=due)):
+            return
+        self._services.keeper.watch(self._follow(row))
+        if tool and tool.spec.reconcile and caller and row.state == "unknown":
             self._services.keeper.watch(self._reconcile(Reconciler(tool, self._services), row, caller))
+
+    async def _follow(self, row: Row) -> None:
+        await _or_refusal(self._ledger.follow)(row)
 
     async def _reconcile(self, reconciler: Reconciler, row: Row, caller: Caller) -> None:
         if found := await reconciler.look_up(row, caller):

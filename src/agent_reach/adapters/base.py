@@ -10,6 +10,7 @@ from ..config.source import Source
 from ..config.tool import ToolSpec
 from ..core.caller import LOCAL
 from ..core.handler import Effect, Handler
+from ..core.response import InvocationResponse
 from ..credentials.http import Credential, Owner
 from ..credentials.oauth.credential import OAuth, Server
 from ..credentials.outbound import Outbound
@@ -37,6 +38,15 @@ class Sender(NamedTuple):
     send: Handler
 
 
+class Earlier(NamedTuple):
+    """A call that was sent, and has not been seen to end."""
+
+    spec: ToolSpec
+    owner: Owner
+    key: str  # the `shared_key` of its row in the ledger
+    answer: InvocationResponse  # pending or unknown
+
+
 class Adapter(ABC):
     """One backend: its connections, instances and secrets.
 
@@ -46,6 +56,7 @@ class Adapter(ABC):
     settings_type: ClassVar[type[BackendSettings]] = BackendSettings
     # Whether senders end by `request.attempt_timeout_s` themselves. Others are cancelled at that time.
     keeps_time: ClassVar[bool] = False
+    follows: ClassVar[bool] = False  # whether it has `follow`
 
     def __init__(self, name: str, settings: BackendSettings, source: Source, config: Config) -> None:
         self.name = name
@@ -103,6 +114,14 @@ class Adapter(ABC):
         It makes one attempt at `request.instance`, never repeats it, leaves `request.arguments`
         unchanged, and answers with one of `core.verdicts`.
         """
+
+    def defers(self, spec: ToolSpec) -> bool:
+        """Whether even a read may be left pending there, and so needs a row in the ledger."""
+        return False
+
+    async def follow(self, call: Earlier) -> InvocationResponse | None:
+        """Asks how the call stands now, in bounded time, and never sends it. None if nothing is learned."""
+        return None
 
     async def start(self) -> None:  # noqa: B027
         """Opens what must be open before the first call, and imports tools. It takes bounded time, and

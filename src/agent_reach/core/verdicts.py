@@ -51,6 +51,29 @@ def in_doubt(
     )
 
 
+def at_work(agent: str, message: str, **details: Any) -> InvocationResponse:
+    """Another agent has taken the request up, and has not finished. `Adapter.follow` learns the end."""
+    advice = "Do not report success yet, and do not send it again."
+    return failure(
+        "in_progress",
+        f"{message} {advice}",
+        status="pending",
+        side_effect="unknown",
+        retry_after_ms=1000,
+        details={"agent": agent, **details},
+    )
+
+
+def is_relayed(verdict: InvocationResponse) -> bool:
+    """Whether it is another gateway's final word: that one has made the retries, and is itself at work."""
+    return bool(verdict.error and "peer" in verdict.error.details)
+
+
+def is_followed(verdict: InvocationResponse) -> bool:
+    """Whether a pending call is with another gateway or agent, which `Adapter.follow` can ask."""
+    return is_relayed(verdict) or bool(verdict.error and "agent" in verdict.error.details)
+
+
 def timed_out(backend: str, seconds: float) -> InvocationResponse:
     return in_doubt("timeout", f"The backend {backend!r} did not answer within {seconds * 1000:.0f} ms.")
 
@@ -58,6 +81,8 @@ def timed_out(backend: str, seconds: float) -> InvocationResponse:
 def outcome_unknown(doubt: InvocationResponse, *, safe_to_repeat: bool) -> InvocationResponse:
     """The final answer for a write that is still in doubt."""
     assert doubt.error is not None
+    if is_relayed(doubt):
+        return doubt
     advice = "The same call is safe to repeat." if safe_to_repeat else "Do not call this tool again for it."
     return failure(
         "outcome_unknown",

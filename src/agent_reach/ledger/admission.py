@@ -56,6 +56,12 @@ async def _meet_twins(ledger: Ledger, draft: Row, deadline: float) -> Answered |
     if linked := next((twin for twin in twins if twin.state == "linked"), None):
         linked = await ledger.follow(linked)
         return Answered(answers.replayed(linked), linked) if linked.state == "linked" else None
+    for last in twins:
+        if last.state == "unknown" or last.is_held_elsewhere:
+            if (now := await ledger.follow(last)).guards_until != last.guards_until:
+                return None
+            if now.is_held_elsewhere:
+                return Answered(answers.replayed(now), now)
     for state in ("claimed", "held", "unknown"):
         if twin := next((twin for twin in twins if twin.state == state), None):
             if state == "held" and twin.revision != draft.revision and not ledger.is_served(twin):

@@ -1,10 +1,14 @@
 """What a caller is told about a call that is in the ledger."""
 
+import re
 from datetime import UTC, datetime
 
 from ..core import verdicts
 from ..core.response import InvocationResponse, failure
 from .row import Row
+
+_TELL = " Tell the user that the outcome is unknown."
+_ADVICE = re.compile(rf'({_TELL})? To check later, call get_call with call_id "\w+"\.')
 
 
 def timestamp(seconds: float) -> str:
@@ -35,9 +39,11 @@ def replayed(row: Row) -> InvocationResponse:
 
 
 def checkable(response: InvocationResponse, call_id: str) -> InvocationResponse:
-    """Adds to an unknown outcome how to learn the truth."""
-    if response.error:
-        response.error.message += f" Tell the user that the outcome is unknown. {_how_to_check(call_id)}"
+    """Adds to an answer that is not final how to learn the truth. It replaces another gateway's advice."""
+    if response.error and response.status in ("pending", "unknown"):
+        said = _ADVICE.sub("", response.error.message)
+        tell = _TELL if response.status == "unknown" else ""
+        response.error.message = f"{said}{tell} {_how_to_check(call_id)}"
     return response
 
 

@@ -75,7 +75,7 @@ class Keeper:
             await asyncio.sleep(_SWEEP_S)
             try:
                 await ledger.recover()
-                for row in await ledger.store.overdue(("unknown", "linked"), ledger.clock()):
+                for row in await ledger.store.overdue(("unknown", "linked", "working"), ledger.clock()):
                     await self._look_up(row)
                 retention_s = max(ledger.settings.retention_ms, ledger.settings.twin_window_ms) / 1000
                 while await ledger.store.expire(ledger.clock() - retention_s):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ..config.settings import LedgerSettings
 from ..core.jsontext import encode
 from ..core.response import InvocationResponse
+from ..core.verdicts import is_followed
 from . import answers
 from .row import NEVER, RUNNING, Row, State, Steps, ends_wait
 from .store import LedgerStore
@@ -32,6 +33,7 @@ class Ledger:
         self.present: Callable[[Row], Awaitable[InvocationResponse]] = (
             _unshaped  # a row's answer, for its caller
         )
+        self.ask_backend: Callable[[Row], Awaitable[Row]] | None = None  # how an open row stands
         # Each hears a row before and after a change that this process has stored. None may raise.
         self.listeners: list[Callable[[Row, Row], None]] = []
         self.before_wait_ends: Callable[[Row], Awaitable[None]] | None = None
@@ -75,12 +77,13 @@ class Ledger:
                 )
             if state in ("queued", "working"):
                 if row.state == state:
-                    return self.steps.amend(row, answer=encode(answer))
+                    return self.steps.amend(row, answer=encode(answer), side_effect=answer.side_effect)
                 if row.state == "unknown" and state == "queued":  # it overran its lease
                     return self._settle(
                         row, answers.interrupted(replace(row, state="claimed")), "a late answer"
                     )
-                return self.steps.move(row, state, self.clock(), answer, owner="", due=NEVER)
+                due = self.clock() + _FIRST_LOOKUP_S if is_followed(answer) else NEVER
+                return self.steps.move(row, state, self.clock(), answer, owner="", due=due)
             if row.state == "unknown":
                 return None if state == "unknown" else self._settle(row, answer, why or "a late answer")
             now = self.clock()
@@ -95,9 +98,10 @@ class Ledger:
     async def follow(self, row: Row) -> Row:
         """A linked row with the present answer of the call that it follows. It ends when that does."""
         if row.state != "linked":
-            return row
+            return await self._as_backend_tells(row)
         first = answers.current(row)
         target = await self.store.get(first.call_id)
+        target = target and await self._as_backend_tells(target)
         answer = await self.present(target) if target else answers.forgotten()
         answer.served_by = first.served_by
         if answer.status in ("pending", "unknown"):
@@ -109,6 +113,10 @@ class Ledger:
             row, lambda r: self._settle(r, answer, why) if r.state == "linked" else None
         )
         return ended or await self.store.get(row.id) or row
+
+    async def _as_backend_tells(self, row: Row) -> Row:
+        is_open = row.state == "unknown" or (row.state == "working" and row.due < NEVER)
+        return await self.ask_backend(row) if is_open and self.ask_backend else row
 
     async def settle(self, row: Row, answer: InvocationResponse, why: str) -> Row | None:
         """Ends an unknown outcome."""
@@ -195,6 +203,8 @@ def _state_for(answer: InvocationResponse) -> State:
     if answer.status == "unknown":
         return "unknown"
     if answer.status == "pending":
+        if is_followed(answer):
+            return "working"
         if answer.error and answer.error.code == "approval_pending":
             return "held"
         return "queued" if answer.side_effect == "none" else "working"

@@ -9,6 +9,7 @@ from ..config.settings import LedgerSettings
 from ..core import jsontext
 from ..core.handler import Effect
 from ..core.response import InvocationResponse, decode_answer
+from .identity import digest
 
 State = Literal[
     "claimed", "held", "queued", "sent", "working", "unknown", "linked", "succeeded", "failed", "released"
@@ -71,6 +72,16 @@ class Row(Struct, kw_only=True, gc=False):
         """Whether it has outlived its request, so that parked work may be waiting for it to end."""
         return self.state in WAITING or (self.state in RUNNING and self.epoch > 0)
 
+    @property
+    def shared_key(self) -> str:
+        """For a backend with a ledger of its own: the same for a caller's key on any gateway."""
+        return digest((self.key.hex(),), self.fingerprint).hex() if self.key else self.id
+
+    @property
+    def is_held_elsewhere(self) -> bool:
+        """Whether another gateway has it, and has not sent it yet."""
+        return self.state == "working" and self.side_effect == "none"
+
     def response(self) -> InvocationResponse | None:
         return decode_answer(self.answer) if self.answer else None
 
@@ -123,7 +134,7 @@ class Steps:
         return amended
 
     def _guards_until(self, row: Row) -> float:
-        if row.state in ("claimed", "held", "queued", "linked"):
+        if row.state in ("claimed", "held", "queued", "linked") or row.is_held_elsewhere:
             return NEVER
         if row.on_repeat == "free":
             return 0

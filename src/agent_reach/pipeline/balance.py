@@ -26,7 +26,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
 
     def counts_as_failure(request: InvocationRequest, verdict: InvocationResponse) -> bool | None:
         """A business error shows a working backend. None where the attempt shows nothing."""
-        if verdict.error is None:
+        if verdict.error is None or verdicts.is_relayed(verdict):
             return False
         code = verdict.error.code
         # Otherwise one impatient caller could open the breaker for everyone.

@@ -48,7 +48,7 @@ def stage(tool: Tool, services: Services) -> Stage:
                     error, backend.outbound, backend.oauth, (request.caller.name, request.user)
                 )
             if verdict.ok:
-                return _judge(verdict, indicator) if indicator else verdict
+                return judge(verdict, indicator) if indicator else verdict
             return _unreadable(verdict, tool) if verdict.side_effect == "applied" else verdict
 
         if tool.effect != "read" and listen_s:
@@ -135,7 +135,7 @@ def _with_timeout(send: Handler, backend: str) -> Handler:
     return in_time
 
 
-def _judge(verdict: InvocationResponse, indicator: Condition) -> InvocationResponse:
+def judge(verdict: InvocationResponse, indicator: Condition) -> InvocationResponse:
     reply = verdict.payload
     try:
         if indicator.holds(ChainMap(reply if isinstance(reply, dict) else {}, {"response": reply})):

@@ -15,6 +15,7 @@ from ..core.handler import Handler
 from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
+from ..core.verdicts import is_followed
 from ..ledger import answers
 from ..ledger.admission import Answered, admit
 from ..ledger.identity import digest
@@ -245,18 +246,20 @@ class _Recorder:
                 row, request.caller, request.timeout_ms
             )
             response = found or answers.checkable(response, row.id)
+        if followed := response.status == "pending" and not linked and is_followed(response):
+            answers.checkable(response, row.id)
         response.call_id = link if linked else row.id
         try:
             stored = await self._ledger.record(row, response, link)
         except StoreUnavailable as error:
-            if response.status == "pending" and not linked:
+            if response.status == "pending" and not linked and not followed:
                 return answers.store_unavailable(error)
             self._keeper.watch(self._keep_recording(row, copy.deepcopy(response), link))
             response.warnings.append(f"This answer is true, but the ledger could not store it yet ({error}).")
             return response
         self._keeper.answered()
         if (
-            response.status == "pending" and not stored and not linked
+            response.status == "pending" and not stored and not linked and not followed
         ):  # the claim was lost, so nothing is held
             return answers.interrupted(row)
         if stored and stored.state == "held":
@@ -276,8 +279,8 @@ class _Recorder:
     async def _listen(self, row: Row, attempt: "asyncio.Task[InvocationResponse]") -> None:
         verdict = await attempt
         # A refusal settles a write's only attempt. Other effects may have had several in doubt.
-        if verdict.ok or (verdict.status == "failed" and self._tool.effect == "write"):
-            verdict.call_id = row.id
+        if verdict.ok or verdict.status in ("pending", "failed" if self._tool.effect == "write" else None):
+            answers.checkable(verdict, row.id).call_id = row.id
             try:
                 if not await self._ledger.record(row, verdict) and verdict.ok:
                     log.warning(

@@ -8,7 +8,7 @@ from ..config.tool import RetryPolicy
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
-from ..core.verdicts import outcome_unknown, reached_nothing
+from ..core.verdicts import is_relayed, outcome_unknown, reached_nothing
 from ..registry.tool import Tool
 from .stage import Services, Stage
 
@@ -27,6 +27,7 @@ def stage(tool: Tool, services: Services) -> Stage:
             error is None
             or not error.retryable
             or error.code in _SHED
+            or is_relayed(verdict)
             or request.attempt >= policy.max_retries
         ):
             return None
@@ -47,6 +48,8 @@ def stage(tool: Tool, services: Services) -> Stage:
                     doubt = verdict
                 pause = pause_before_retry(request, verdict)
                 if pause is None:
+                    if verdict.status == "pending":
+                        break
                     if doubt and not is_read:  # a later refusal says nothing about the earlier attempt
                         verdict = outcome_unknown(doubt, safe_to_repeat=tool.effect == "idempotent")
                     elif is_read:

@@ -37,7 +37,7 @@ class Redaction:
         )
 
     def apply(self, response: InvocationResponse) -> InvocationResponse:
-        if response.status == "pending":  # all of it is the gateway's own words
+        if response.status == "pending" and response.side_effect == "none":  # only a gateway's own words
             return response
         response.warnings = list(map(self.text, response.warnings))
         if error := response.error:

@@ -45,7 +45,7 @@ class Tool:
         self.effect_assumed = spec.effect is None
         self.timeout_ms = spec.timeout_ms or adapter.default_timeout_ms(self.effect)
         self.deadline_ms = spec.deadline_ms or 3 * self.timeout_ms
-        self.ledgered = self.effect != "read" or spec.approval is not None
+        self.ledgered = self.effect != "read" or spec.approval is not None or adapter.defers(spec)
         harmless = self.effect in ("read", "idempotent")
         self.on_repeat: OnRepeat = spec.on_repeat or (
             "free" if harmless else "confirm" if spec.effect else "allow"

@@ -1,0 +1,66 @@
+"""Asks a backend that keeps a record of its own what became of a call that is pending there, or unknown."""
+
+from contextlib import suppress
+
+from ..adapters.base import Earlier
+from ..core import verdicts
+from ..core.response import InvocationResponse
+from ..credentials.secrets import SecretUnavailable
+from ..ledger import answers
+from ..ledger.row import Row
+from ..mapping.condition import Condition
+from ..redaction.answers import Redaction
+from ..redaction.marks import Marks
+from ..registry.tool import Tool
+from .dispatch import judge
+from .redact import redacted
+from .stage import Services
+
+
+async def followed(services: Services, row: Row) -> Row:
+    """The row, with what its backend now says. Raises `StoreUnavailable`."""
+    tool, ledger = services.registry().revision_of(row.tool, row.revision), services.ledger
+    if tool and not tool.adapter.follows:
+        return row
+    last, answer = answers.current(row), None
+    if tool and tool.adapter.name == row.backend:
+        with suppress(SecretUnavailable):
+            answer = await tool.adapter.follow(
+                Earlier(tool.spec, (row.caller, row.user), row.shared_key, last)
+            )
+    if tool and answer:
+        if (answer.status, answer.side_effect) == (last.status, last.side_effect):
+            return row
+        answer = await _finished(services, tool, row, answer)
+    elif row.state == "working" and ledger.clock() - row.updated > ledger.settings.retention_ms / 1000:
+        doubt = verdicts.in_doubt(
+            "backend_unavailable", f"The backend {row.backend!r} no longer tells of it."
+        )
+        answer = verdicts.outcome_unknown(doubt, safe_to_repeat=False)  # so that an operator can resolve it
+        assert answer.error and last.error
+        answer.error.details = last.error.details | answer.error.details
+    else:
+        return row
+    answer.call_id, answer.trace_id = row.id, last.trace_id
+    answers.checkable(answer, row.id)
+    if row.state == "unknown" and answer.status != "pending":
+        changed = await ledger.settle(row, answer, "as its backend tells")
+    else:
+        changed = await ledger.record(row, answer)
+    return changed or await ledger.store.get(row.id) or row
+
+
+async def _finished(
+    services: Services, tool: Tool, row: Row, answer: InvocationResponse
+) -> InvocationResponse:
+    """What the stages below the ledger would have made of it."""
+    if answer.ok and (indicator := tool.spec.output_profile.success_indicator):
+        answer = judge(answer, Condition(indicator))
+    if row.effect == "read":
+        answer.side_effect = "none"
+    else:
+        services.cache.clear(tool.areas)
+    marks = tool.marks.joined(Marks.masked_in(row.given_arguments())) if row.sealed else tool.marks
+    if not marks:
+        return answer
+    return await redacted(Redaction(marks, await services.sealer.real_arguments(row) or {}), answer)
