@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .config.policy import ReachPolicy
     from .config.source import ConfigError
     from .core.action import ActionSpec
+    from .core.chunks import InvocationChunk
     from .core.request import InvocationRequest
     from .core.response import CallFailed, InvocationResponse
     from .gateway import Gateway
@@ -29,6 +30,7 @@ __all__ = [
     "Heartbeat",
     "IntentParser",
     "IntentRouter",
+    "InvocationChunk",
     "InvocationRequest",
     "InvocationResponse",
     "LocalToolRegistry",
@@ -49,6 +51,7 @@ _HOMES = {
     "Heartbeat": ".client",
     "IntentParser": ".intent.parser",
     "IntentRouter": ".intent.router",
+    "InvocationChunk": ".core.chunks",
     "InvocationRequest": ".core.request",
     "InvocationResponse": ".core.response",
     "LocalToolRegistry": ".local",

@@ -24,6 +24,7 @@ from .core.caller import Caller
 from .core.calls import build_request, not_json, stamped, too_large
 from .core.request import MAX_HOPS, CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
+from .core.streams import AsyncStream, chunks_of, only_end
 from .credentials.outbound import Outbound
 from .exports.calls import ToolCall
 from .exports.running import Runner
@@ -185,6 +186,19 @@ class Gateway:
         self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]
     ) -> InvocationResponse:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
+        request = self._request(tool, arguments, options)
+        return request if isinstance(request, InvocationResponse) else await self.invoke(request)
+
+    def stream(self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]) -> AsyncStream:
+        """Calls a tool, and gives its chunks as they come. It raises `CallFailed` unless it ends ok."""
+        request = self._request(tool, arguments, options)
+        return AsyncStream(
+            only_end(request) if isinstance(request, InvocationResponse) else chunks_of(self.invoke, request)
+        )
+
+    def _request(
+        self, tool: str, arguments: Any, options: CallKeywords
+    ) -> InvocationRequest | InvocationResponse:
         given = self._as_json({} if arguments is None else arguments, self.limits.nesting)
         request = (
             given if isinstance(given, InvocationResponse) else build_request(tool, given, dict(options))
@@ -192,7 +206,7 @@ class Gateway:
         if isinstance(request, InvocationResponse):
             return stamped(request, tool)
         request.caller = self.caller
-        return await self.invoke(request)
+        return request
 
     def _as_json(self, value: Any, max_nesting: int) -> Any:
         """Through JSON, so that a call means the same here as over the wire; or else a refusal."""

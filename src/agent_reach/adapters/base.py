@@ -57,6 +57,11 @@ class Adapter(ABC):
     # Whether senders end by `request.attempt_timeout_s` themselves. Others are cancelled at that time.
     keeps_time: ClassVar[bool] = False
     follows: ClassVar[bool] = False  # whether it has `follow`
+    # Whether its tools may have `stream`. Their senders give chunks to `request.emitter`, and then answer
+    # `applied(None)`, for the chunks to be the result. They are cancelled when idle.
+    can_stream: ClassVar[bool] = False
+    # Whether other tools' senders get an emitter too when the caller streams, for `progress` alone.
+    reports_progress: ClassVar[bool] = False
 
     def __init__(self, name: str, settings: BackendSettings, source: Source, config: Config) -> None:
         self.name = name
@@ -103,6 +108,9 @@ class Adapter(ABC):
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         return "write"
+
+    def streams(self, spec: ToolSpec) -> bool:
+        return spec.stream is not False
 
     def default_timeout_ms(self, effect: Effect) -> int:
         return 5_000 if effect == "read" else 30_000

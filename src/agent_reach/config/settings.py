@@ -229,5 +229,6 @@ class BackendSettings(Section, kw_only=True):
     type: Text
     balance: Literal["round_robin", "affinity"] = "round_robin"
     max_concurrency: Positive = 100
+    max_streams: Positive = 2_000  # beside max_concurrency, so that open streams leave plain calls room
     max_queue: Count = 1_000
     breaker: BreakerSettings = field(default_factory=BreakerSettings)

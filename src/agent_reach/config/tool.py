@@ -74,6 +74,13 @@ class Canary(Section, kw_only=True):
     percent: Annotated[float, Meta(ge=0, le=100)] = 0
 
 
+class StreamSettings(Section, kw_only=True):
+    """How a stream of bytes is cut into chunks."""
+
+    format: Literal["auto", "sse", "ndjson", "lines", "text", "bytes"] = "auto"
+    end_marker: Text | None = None  # an event or a line without which the stream counts as cut
+
+
 class ToolKeys(Section, kw_only=True):
     """The keys that work in every spelling of a manifest."""
 
@@ -93,6 +100,7 @@ class ToolKeys(Section, kw_only=True):
     request: dict[str, Any] | None = None
     transform: Transform = field(default_factory=Transform)
     output_profile: OutputProfile = field(default_factory=OutputProfile)
+    stream: bool | StreamSettings = False
     timeout_ms: Positive | None = None
     deadline_ms: Positive | None = None
     retry_policy: RetryPolicy | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypedDict
 from msgspec import Meta, Struct
 
 from .caller import NOBODY, Caller
+from .chunks import Emitter, Sink
 from .peer import Peer
 
 Label = Annotated[str, Meta(min_length=1, max_length=255)]
@@ -54,6 +55,7 @@ class InvocationRequest(CallOptions):
     caller: Caller = NOBODY
     for_model: bool = False  # a model will read the result, so the token budget applies
     peer: Peer | None = None  # an MCP client, which hears of progress and can be asked for input
+    sink: Sink | None = None  # a caller that takes the result in chunks
     fresh: bool = False  # no stored answer will do
     approved: bool = False  # an operator has released it, so it has been through the path before
     derives_key: bool = False  # an action's key derives from its `correlation_id`
@@ -73,6 +75,7 @@ class InvocationRequest(CallOptions):
     private: bool = False  # it may hold its parent's sensitive values under any name, so none is recorded
     started: float = 0.0
     marks: Any = None  # the sensitive fields of the call that this one stands in for
+    redaction: Any = None  # of this call's sensitive values, for its chunks
     entry: Any = None  # its place in the ledger
     late_attempts: list[Any] | None = None  # tasks that timed out and still listen for an answer
     etags: dict[str, str] | None = None  # by URL: noted by a precondition's read, for its write
@@ -80,6 +83,7 @@ class InvocationRequest(CallOptions):
     attempt: int = 0
     attempt_timeout_s: float = 0.0
     listen_s: float = 0.0  # the part of that time after the caller has been answered
+    emitter: Emitter | None = None  # takes this attempt's chunks, if the tool streams
     instance: Any = None  # the backend instance chosen for this attempt
 
     @property

@@ -37,6 +37,7 @@ class InvocationResponse(Struct, kw_only=True):
     # An MCP server's result as it was sent. It is stored with the answer, and given only for a model.
     original: dict[str, Any] | UnsetType = UNSET
     served_by: str | UnsetType = UNSET  # the target that a fallback or a policy passed the call to
+    chunks: int | UnsetType = UNSET  # how many the data was streamed in
     replayed: bool = False
     error: CallError | None = None
     duration_ms: float = 0.0
@@ -51,9 +52,14 @@ class InvocationResponse(Struct, kw_only=True):
         return self.payload
 
     @property
+    def was_cut(self) -> bool:
+        """Whether it failed after its first chunk. No other attempt or target can take over then."""
+        return self.error is not None and "chunks" in self.error.details
+
+    @property
     def never_sent(self) -> bool:
         """Whether no backend took the request up: neither acted on it, nor considered and refused it."""
-        if self.error is None or self.side_effect != "none":
+        if self.error is None or self.side_effect != "none" or self.was_cut:
             return False
         return self.error.retryable or self.error.code != "backend_error"
 

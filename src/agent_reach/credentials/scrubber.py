@@ -43,6 +43,20 @@ class Scrubber:
                 return True
         return self._parent is not None and self._parent.occurs_in(content)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._forms and (self._parent is None or self._parent.is_empty)
+
+    def begun_in(self, content: bytes) -> int:
+        """The length of the longest ending of `content` that is the start of a secret."""
+        longest = self._parent.begun_in(content) if self._parent else 0
+        for form in self._forms:
+            start = max(len(content) - len(form), -1)
+            while 0 <= (start := content.find(form[0], start + 1)) < len(content) - longest:
+                if form.startswith(content[start:]):
+                    longest = len(content) - start
+        return longest
+
     def scrub(self, content: bytes, *, words: bool = True) -> bytes:
         for form in self._forms:
             if form not in content:

@@ -23,6 +23,7 @@ class Connection(asyncio.Protocol):
         self.loop = loop
         self.usable = True  # open, and fit for another request
         self.idle_since = 0.0
+        self.ended_by_closing = False  # so nothing proves that the reply is whole
         self._parser = httptools.HttpResponseParser(self)
         # Old servers end lines with a bare LF.
         self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)
@@ -131,6 +132,7 @@ class Connection(asyncio.Protocol):
         if self._busy and self.reply.status and exc is None:
             chunked = b"chunked" in self._headers.get(b"transfer-encoding", b"").lower()
             if not chunked and b"content-length" not in self._headers:  # closing is how this reply ends
+                self.ended_by_closing = True
                 self.on_message_complete()
         self.abort(exc or "it was closed before the reply was complete")
 

@@ -1,5 +1,6 @@
 """Picks an instance for an attempt, through its breaker and its bulkhead."""
 
+import asyncio
 from math import ceil
 from time import monotonic
 
@@ -9,6 +10,7 @@ from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..core.verdicts import reached_nothing
 from ..registry.tool import Tool
+from ..resilience.breaker import Breaker
 from ..resilience.instances import Instance, pick
 from .stage import Services, Stage
 
@@ -22,7 +24,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
     backend = tool.adapter
     if backend.instances is None:
         return None
-    timeout_s = tool.timeout_ms / 1000
+    timeout_s, streams = tool.timeout_ms / 1000, tool.streams
 
     def counts_as_failure(request: InvocationRequest, verdict: InvocationResponse) -> bool | None:
         """A business error shows a working backend. None where the attempt shows nothing."""
@@ -46,9 +48,10 @@ def stage(tool: Tool, services: Services) -> Stage | None:
             instance = pick(instances, monotonic(), request.instance, affinity)
             if instance is None:
                 return _no_instance(backend.name, instances)
-            bulkhead, breaker = instance.bulkhead, instance.breaker
+            bulkhead, breaker = instance.stream_bulkhead if streams else instance.bulkhead, instance.breaker
             if not bulkhead.try_enter():
-                if not await bulkhead.queue(request.deadline - monotonic()):
+                left_s = request.deadline - monotonic()
+                if not await bulkhead.queue(min(left_s, timeout_s) if streams else left_s):
                     message = f"The backend {backend.name!r} has too many calls in flight. Try again shortly."
                     return verdicts.never_sent("overloaded", message, 1000)
                 if not breaker.admits(monotonic()):  # it opened while this call queued
@@ -56,6 +59,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
                     return await balance(request)
             request.instance = instance
             probe, failed = breaker.begin(), None
+            long_probe = _LongProbe(breaker, timeout_s) if probe and streams else None
             try:
                 verdict = await inner(request)
                 failed = False if verdict.ok else counts_as_failure(request, verdict)
@@ -66,12 +70,31 @@ def stage(tool: Tool, services: Services) -> Stage | None:
                 return verdict
             finally:
                 bulkhead.leave()
+                if long_probe:
+                    probe = long_probe.stop()
                 breaker.end(monotonic(), probe=probe, failed=failed)
 
         return balance
 
     count = len(backend.instances)
     return Stage("balance", f"{count} instance{'s' * (count != 1)}, each with a breaker and a bulkhead", wrap)
+
+
+class _LongProbe:
+    """A stream that outlasts its idle timeout shows a working backend, long before its end."""
+
+    def __init__(self, breaker: Breaker, idle_s: float) -> None:
+        self._breaker, self._is_open = breaker, True
+        self._timer = asyncio.get_running_loop().call_later(1.1 * idle_s, self._pass)
+
+    def _pass(self) -> None:
+        self._is_open = False
+        self._breaker.end(monotonic(), probe=True, failed=False)
+
+    def stop(self) -> bool:
+        """Whether the breaker still waits for it."""
+        self._timer.cancel()
+        return self._is_open
 
 
 def _no_instance(backend: str, instances: list[Instance]) -> InvocationResponse:

@@ -22,6 +22,8 @@ def stage(tool: Tool, services: Services) -> Stage | None:
         raise SpecError(
             "Only a read that needs no approval can be cached. Remove `cache`, or set `effect`.", "cache"
         )
+    if tool.streams:
+        raise SpecError("A stream is not cached. Remove `cache`, or `stream`.", "cache")
     cache, ttl_ms = services.cache, tool.spec.cache.ttl_ms
     # Each gives its answer as JSON, or None if its caller went away or was in more of a hurry.
     flights: dict[Hashable, asyncio.Future[bytes | None]] = {}

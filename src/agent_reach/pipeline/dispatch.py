@@ -3,11 +3,12 @@
 import asyncio
 from collections import ChainMap
 from collections.abc import Awaitable
+from functools import partial
 from time import monotonic
 
 from msgspec.structs import replace
 
-from ..config.source import under
+from ..config.source import SpecError, under
 from ..core import verdicts
 from ..core.handler import Handler
 from ..core.jsontext import bounded
@@ -19,6 +20,7 @@ from ..ledger.keeper import Keeper
 from ..mapping.condition import Condition, Undecidable
 from ..registry.tool import Tool
 from .stage import Services, Stage
+from .streaming import reporting, streamed
 
 _MAX_ERROR_BODY = 4_000
 
@@ -29,16 +31,24 @@ def stage(tool: Tool, services: Services) -> Stage:
     with under("output_profile", "success_indicator"):
         expression = spec.output_profile.success_indicator
         indicator = Condition(expression) if expression else None
+    if tool.streams and not backend.can_stream:
+        raise SpecError(
+            f"The backend {backend.name!r} is of a type that can't stream. Remove this.", "stream"
+        )
     secrets: dict[str, Secret] = {}
     for name, reference in (spec.transform.request.secrets if spec.transform.request else {}).items():
         with under("transform", "request", "secrets", name):
             secrets[name] = backend.secrets.reference(reference)
 
     def wrap(send: Handler) -> Handler:
-        if not backend.keeps_time:
+        if not backend.keeps_time and not tool.streams:
             send = _with_timeout(send, backend.name)
         if secrets:
             send = _with_secrets(send, secrets)
+        if tool.streams:
+            send = streamed(send, tool, partial(judge, indicator=indicator) if indicator else None)
+        elif backend.reports_progress:
+            send = reporting(send, tool)
 
         async def attempt(request: InvocationRequest) -> InvocationResponse:
             try:
@@ -48,10 +58,10 @@ def stage(tool: Tool, services: Services) -> Stage:
                     error, backend.outbound, backend.oauth, (request.caller.name, request.user)
                 )
             if verdict.ok:
-                return judge(verdict, indicator) if indicator else verdict
+                return judge(verdict, indicator) if indicator and not tool.streams else verdict
             return _unreadable(verdict, tool) if verdict.side_effect == "applied" else verdict
 
-        if tool.effect != "read" and listen_s:
+        if tool.effect != "read" and listen_s and not tool.streams:
             attempt = _listening_on(attempt, backend.name, listen_s, services.keeper)  # type: ignore[assignment]
 
         def dispatch(request: InvocationRequest) -> Awaitable[InvocationResponse]:
@@ -61,7 +71,7 @@ def stage(tool: Tool, services: Services) -> Stage:
         return dispatch
 
     test = f"; success means {indicator.expression}" if indicator else ""
-    return Stage("dispatch", f"timeout {tool.timeout_ms} ms{test}", wrap)
+    return Stage("dispatch", f"{'streams, idle ' * tool.streams}timeout {tool.timeout_ms} ms{test}", wrap)
 
 
 async def _too_late() -> InvocationResponse:

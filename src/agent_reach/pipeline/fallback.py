@@ -26,7 +26,9 @@ def stage(tool: Tool, services: Services) -> Stage | None:
 
     async def fall_back(request: InvocationRequest, first: InvocationResponse) -> InvocationResponse:
         request.marks = carried(tool.marks_for(request), substitutes)
-        handover = Handover(request, services)
+        # A stage above may need the whole result: the ledger to store it, or the cache to share it.
+        live = tool.streams and not tool.ledgered
+        handover = Handover(request, services, request.sink if live else None)
         handover.failed(tool.name, first)
         for name, mapping in substitutes:
             if name != MANUAL_REVIEW:

@@ -9,6 +9,7 @@ from ..config.policy import LOCAL_CACHE, MANUAL_REVIEW
 from ..config.source import under
 from ..config.tool import Substitute
 from ..core import trace
+from ..core.chunks import Sink
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger import answers
@@ -55,17 +56,20 @@ def carried(marks: Marks, chain: Iterable[Target]) -> Marks:
 def is_outage(response: InvocationResponse) -> bool:
     """Whether the target failed, with no effect, and not because of what was asked of it."""
     error = response.error
-    if error is None or response.status != "failed" or response.side_effect != "none":
+    if error is None or response.status != "failed" or response.side_effect != "none" or response.was_cut:
         return False
     return (error.retryable or error.code in _UNAVAILABLE) and error.details.get("limit") != "caller"
 
 
 def gives_way(response: InvocationResponse) -> bool:
-    return is_outage(response) or bool(response.error and response.error.code in _UNFIT)
+    return is_outage(response) or bool(
+        response.error and response.error.code in _UNFIT and not response.was_cut
+    )
 
 
 class Handover:
-    def __init__(self, request: InvocationRequest, services: Services) -> None:
+    def __init__(self, request: InvocationRequest, services: Services, sink: Sink | None = None) -> None:
+        self._sink = sink
         self._request = request
         self._services = services
         self.failures: list[InvocationResponse] = []
@@ -88,6 +92,7 @@ class Handover:
             policy_timeout_ms=timeout_ms or left_ms,
             fresh=first.fresh,
             peer=first.peer,
+            sink=self._sink,
             headers=first.headers,
             marks=first.marks,
             idempotency_key=f"{first.call_id} via {len(self.failures)}",

@@ -34,6 +34,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
             if redaction.holds_mask and tool.effect != "read":  # it would overwrite the real value
                 message = f"{MASK} only stands for a sensitive value. Give the value, or leave the field out."
                 return failure("invalid_arguments", f"{message} Nothing was sent.")
+            request.redaction = redaction
             try:
                 response = await inner(request)
             except Exception:  # it will be logged, and its message may quote a value

@@ -28,6 +28,7 @@ def stage(tool: Tool, services: Services) -> Stage:
             or not error.retryable
             or error.code in _SHED
             or is_relayed(verdict)
+            or verdict.was_cut
             or request.attempt >= policy.max_retries
         ):
             return None
@@ -35,7 +36,8 @@ def stage(tool: Tool, services: Services) -> Stage:
             return None
         backoff = backoff_ms[min(request.attempt, len(backoff_ms) - 1)] * random.uniform(0.8, 1.2)
         pause, now = max(backoff, error.retry_after_ms or 0) / 1000, monotonic()
-        if now + pause >= request.deadline:
+        # A stream's deadline is for its length. It has no longer to begin than any other call.
+        if now + pause >= request.deadline or (tool.streams and pause > 3 * tool.timeout_ms / 1000):
             return None
         return pause if reached_nothing(verdict) or budget.spend(now) else None
 

@@ -12,6 +12,7 @@ from ..core.handler import Handler
 from ..core.jsontext import encode, excerpt
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
+from ..core.verdicts import applied
 from ..mapping.projection import Fields, Summary
 from ..mapping.selector import MISSING, Selector
 from ..mapping.transform import Collision, Reshaper
@@ -129,8 +130,29 @@ class Projection:
             self._apply(response)
 
     def _apply(self, response: InvocationResponse) -> None:
+        if response.chunks is UNSET or type(response.payload) is not list:
+            for step in self.steps.values():
+                step(response)
+            return
+        pieces = [applied(item) for item in response.payload]
+        for piece in pieces:
+            self._apply_to_chunk(piece)
+        response.payload = [piece.payload for piece in pieces]
+        response.warnings += list({warning: None for piece in pieces for warning in piece.warnings})[:10]
+        if self._summarise in self.steps.values():
+            self._summarise(response)
+
+    async def apply_to_chunk(self, piece: InvocationResponse) -> None:
+        """A stream's values are shaped one by one, so that they are the same live and collected."""
+        if len(encode(piece.payload)) > LARGE_BYTES:
+            await asyncio.to_thread(self._apply_to_chunk, piece)
+        else:
+            self._apply_to_chunk(piece)
+
+    def _apply_to_chunk(self, piece: InvocationResponse) -> None:
         for step in self.steps.values():
-            step(response)
+            if step != self._summarise:
+                step(piece)
 
     def _select(self, response: InvocationResponse) -> None:
         selected = self._selector.select(response.payload)

@@ -23,6 +23,8 @@ from ..schema.renaming import Renaming
 from ..schema.validation import InvalidSchema, Schema
 from .names import wire_name
 
+_STREAM_IDLE_MS = 60_000
+_STREAM_DEADLINE_MS = 3_600_000
 _WORDING = ("description", "examples", "tags", "owner", "aliases", "group", "canary")
 _REPEAT_OF = {
     "repeat_of": {
@@ -43,8 +45,10 @@ class Tool:
         self.wire_name = wire_name(spec.name, adapter.limits.name_length)
         self.effect: Effect = spec.effect or adapter.assumed_effect(spec)
         self.effect_assumed = spec.effect is None
-        self.timeout_ms = spec.timeout_ms or adapter.default_timeout_ms(self.effect)
-        self.deadline_ms = spec.deadline_ms or 3 * self.timeout_ms
+        self.streams = adapter.streams(spec)  # and then the timeout is the longest silence
+        idle_ms, cap_ms = (_STREAM_IDLE_MS, _STREAM_DEADLINE_MS) if self.streams else (0, 0)
+        self.timeout_ms = spec.timeout_ms or max(adapter.default_timeout_ms(self.effect), idle_ms)
+        self.deadline_ms = spec.deadline_ms or max(3 * self.timeout_ms, cap_ms)
         self.ledgered = self.effect != "read" or spec.approval is not None or adapter.defers(spec)
         harmless = self.effect in ("read", "idempotent")
         self.on_repeat: OnRepeat = spec.on_repeat or (

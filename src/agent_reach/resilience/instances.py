@@ -21,6 +21,7 @@ class Instance:
         self.full_weight = weight
         self.breaker = Breaker(settings.breaker)
         self.bulkhead = Bulkhead(settings.max_concurrency, settings.max_queue)
+        self.stream_bulkhead = Bulkhead(settings.max_streams, settings.max_queue)
         self.misses = 0  # health probes in a row
         self.unreachable_until = 0.0  # zero while it takes connections
         self.credit = 0.0

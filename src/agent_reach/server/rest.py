@@ -17,6 +17,7 @@ from ..exports.turn import Turn, TurnReply
 from ..gateway import Gateway
 from .exchange import Exchange, Reply, answer
 from .routes import Route
+from .sse import stream_call
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class Rest:
             Route("GET", "/readyz", "anyone", self.ready, "Whether calls are being taken.", reply=dict),
         ]
 
-    async def invoke(self, exchange: Exchange, name: str) -> Reply:
+    async def invoke(self, exchange: Exchange, name: str) -> Reply | None:
         limits = self._gateway.limits
         body = json_object(await exchange.body(limits.request_bytes), limits.nesting + 1)
         if isinstance(body, InvocationResponse):
@@ -66,6 +67,8 @@ class Rest:
         if isinstance(request, InvocationResponse):
             return answer(stamped(request, name))
         request.caller, request.hops, request.headers = exchange.caller, exchange.hops(), exchange.headers
+        if b"text/event-stream" in exchange.headers.get(b"accept", b""):
+            return await stream_call(self._gateway.invoke, request, exchange)
         return answer(await self._gateway.invoke(request))
 
     async def tools(self, exchange: Exchange) -> Reply:

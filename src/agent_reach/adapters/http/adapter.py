@@ -1,13 +1,13 @@
 """Sends a tool's request to an HTTP backend."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, ClassVar
 from urllib.parse import quote
 
 from ...config.load import Config
 from ...config.source import Source, SpecError, under
-from ...config.tool import ToolSpec
+from ...config.tool import StreamSettings, ToolSpec
 from ...core import jsontext, trace, verdicts
 from ...core.handler import Effect, Handler
 from ...core.request import HOPS_HEADER, InvocationRequest
@@ -19,6 +19,7 @@ from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
 from ..fleet import Fleet, HealthCheck, NotAllowed, Registration
+from ..framing import stream_settings
 from . import wire
 from .content import Malformed, read_content
 from .forwarding import Forwarding
@@ -26,6 +27,7 @@ from .judge import judge_failure, judge_status
 from .redirects import REDIRECTS, Redirects
 from .request import RequestMapping, RequestSettings, method_of
 from .settings import HttpSettings, InstanceSettings, check_url
+from .streaming import StreamedReply, Streaming, asking_for
 
 _MAX_ERROR_BODY = 4_000
 
@@ -33,6 +35,7 @@ _MAX_ERROR_BODY = 4_000
 class HttpAdapter(Adapter):
     settings_type: ClassVar[type[HttpSettings]] = HttpSettings
     keeps_time = True
+    can_stream = True
 
     def __init__(self, name: str, settings: HttpSettings, source: Source, config: Config) -> None:
         super().__init__(name, settings, source, config)
@@ -124,9 +127,8 @@ class HttpAdapter(Adapter):
         settings = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
         with under("request"):
             mapping = RequestMapping(method_of(tool.spec), settings or RequestSettings(), tool.arguments)
-        return Sender(
-            f"{mapping.method} {mapping.path or '/'} on {self.name}", self.sender(mapping, tool.effect)
-        )
+        send = self.sender(mapping, tool.effect, stream=stream_settings(tool.spec))
+        return Sender(f"{mapping.method} {mapping.path or '/'} on {self.name}", send)
 
     def sender(
         self,
@@ -135,6 +137,7 @@ class HttpAdapter(Adapter):
         *,
         key_header: str | None = None,
         sign: Signer | None = None,
+        stream: StreamSettings | None = None,
     ) -> Handler:
         """A handler that sends what `build` makes of the arguments.
 
@@ -143,6 +146,9 @@ class HttpAdapter(Adapter):
         key_header = key_header or (self._settings.idempotency_header.lower() if effect == "keyed" else None)
         sign = sign or self.sign
         max_bytes, max_nesting = self.limits.reply_bytes, self.limits.nesting
+        stream_headers = (
+            {k: v for k, v in asking_for(stream).items() if k not in self._headers} if stream else {}
+        )
 
         async def send(call: InvocationRequest) -> InvocationResponse:
             try:
@@ -177,10 +183,16 @@ class HttpAdapter(Adapter):
                     return verdicts.refused("invalid_request", str(error))
 
             client, left = call.instance.channel, False
+            exchange: Callable[..., Awaitable[HttpReply]] = HttpClient.send
+            if stream and call.emitter:
+                request.headers = stream_headers | request.headers
+                exchange = Streaming(call.emitter, stream, scrubber, self.limits).send
             try:
-                reply = await client.send(request, timeout_s, max_bytes, is_write=effect != "read")
+                reply = await exchange(client, request, timeout_s, max_bytes, is_write=effect != "read")
                 if reply.status in REDIRECTS and effect == "read":
-                    redirects = Redirects(client, self.guard, scrubber, sign, owner, until, max_bytes)
+                    redirects = Redirects(
+                        client, self.guard, scrubber, sign, owner, until, max_bytes, exchange
+                    )
                     reply, left = await redirects.follow(request, reply)
             except TransportFailure as failure:
                 return judge_failure(self.name, failure, call.attempt_timeout_s)
@@ -197,6 +209,8 @@ class HttpAdapter(Adapter):
             # A weak tag never matches in If-Match.
             if call.etags is not None and (etag := reply.header(b"etag")) and not etag.startswith("W/"):
                 call.etags[self.name + request.path] = etag
+            if type(reply) is StreamedReply:
+                return reply.verdict
             if reply.too_large:
                 message = f"{self._label} sent over {max_bytes:,} bytes (limits.reply_bytes). Ask for less."
                 return verdicts.unreadable("too_large", message)

@@ -29,7 +29,7 @@ class Malformed(ValueError):
 
 
 @lru_cache(256)
-def _kind(content_type: str | None) -> tuple[Kind, str | None]:
+def kind_of(content_type: str | None) -> tuple[Kind, str | None]:
     if not content_type:
         return "unlabelled", None
     header = Message()
@@ -68,7 +68,7 @@ async def read_content(
 async def _parse(body: bytes, content_type: str | None, max_nesting: int) -> Any:
     if not body:
         return None
-    kind, charset = _kind(content_type)
+    kind, charset = kind_of(content_type)
     try:
         if kind == "json":
             text = body.decode(charset).encode() if charset else body

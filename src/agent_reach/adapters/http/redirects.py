@@ -1,5 +1,6 @@
 """Follows a read's redirects. The guard checks each hop, and credentials stay under the backend's URL."""
 
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
@@ -31,6 +32,7 @@ class Redirects(NamedTuple):
     owner: Owner
     until: float
     max_bytes: int
+    send: Callable[..., Awaitable[HttpReply]]  # `HttpClient.send`, or one that streams
 
     async def follow(self, request: HttpRequest, reply: HttpReply) -> Followed:
         """Ends on a redirect if they loop or make no sense. Raises `TransportFailure`."""
@@ -60,7 +62,9 @@ class Redirects(NamedTuple):
                 request = HttpRequest(method, path, query, request.headers, body)
                 if self.sign:
                     await self.sign(request, self.owner, self.until - monotonic())
-                reply = await client.send(request, self.until - monotonic(), self.max_bytes, is_write=False)
+                reply = await self.send(
+                    client, request, self.until - monotonic(), self.max_bytes, is_write=False
+                )
         return Followed(reply, left)
 
     async def _send_bare(self, target: SplitResult, request: HttpRequest) -> HttpReply:
@@ -76,7 +80,7 @@ class Redirects(NamedTuple):
         request.query = [pair for pair in pairs if not finds(pair) and not finds(pair.partition("=")[2])]
         client = HttpClient(origin, self.guard, anonymous=True)
         try:
-            return await client.send(request, self.until - monotonic(), self.max_bytes, is_write=False)
+            return await self.send(client, request, self.until - monotonic(), self.max_bytes, is_write=False)
         finally:
             await client.close()
 

@@ -12,8 +12,8 @@ from typing import cast
 
 from ...config.source import under
 from ...core import verdicts
+from ...net.lines import Lines
 from ..base import Adapter
-from .lines import Lines
 from .link import DuplexLink, Failed, log, within
 from .settings import McpSettings, SecretArgument, revealed, text_or_secret
 

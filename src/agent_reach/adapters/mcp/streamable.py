@@ -8,12 +8,12 @@ from time import monotonic
 from ...core import verdicts
 from ...core.peer import Json
 from ...net.connection import Connection
+from ...net.lines import Events
 from ...net.message import HttpReply, TransportFailure
 from ..base import Adapter
 from ..http.judge import judge_failure
 from .endpoint import Endpoint, is_event_stream, read_body
 from .headers import routing
-from .lines import Events
 from .link import FOREVER_S, Call, Expired, Failed, Link
 from .protocol import METHOD_NOT_FOUND, STATELESS_VERSION, part
 

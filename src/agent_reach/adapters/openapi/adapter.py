@@ -16,6 +16,7 @@ from ...credentials.secrets import SecretUnavailable
 from ...net.addresses import is_beside, same_origin
 from ...net.message import HttpRequest
 from ..base import Binding, Sender
+from ..framing import stream_settings
 from ..http.adapter import HttpAdapter
 from ..http.settings import InstanceSettings, check_url
 from ..importing import Importer
@@ -210,7 +211,8 @@ class OpenApiAdapter(HttpAdapter):
         build = RequestBuilder(endpoint.signature, steps.fixed, steps.secrets)
         key = endpoint.key
         key_header = key.name.lower() if key and (key.required or tool.effect != "read") else None
-        send = self.sender(build, tool.effect, key_header=key_header, sign=_signer(endpoint, key_header))
+        sign, stream = _signer(endpoint, key_header), stream_settings(tool.spec)
+        send = self.sender(build, tool.effect, key_header=key_header, sign=sign, stream=stream)
         return Sender(f"{mapping(tool.spec.request)['operation']} on {self.name}", send)
 
     async def close(self) -> None:

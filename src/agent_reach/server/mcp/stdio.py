@@ -7,10 +7,10 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from ...adapters.mcp import protocol
-from ...adapters.mcp.lines import Lines
 from ...adapters.mcp.protocol import RpcError
 from ...core.peer import Json
 from ...gateway import Gateway
+from ...net.lines import Lines
 from . import requests
 from .requests import Client, Request
 from .service import Service

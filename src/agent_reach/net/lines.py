@@ -36,12 +36,16 @@ class Events:
         self.feed = Lines(self._line, self._max_bytes + 10).feed
         self._type, self._id, self._data = b"message", self.last_id, bytearray()
 
+    @property
+    def is_begun(self) -> bool:
+        return bool(self._data)
+
     def _line(self, line: bytes) -> None:
         field, _, value = line.removesuffix(b"\r").partition(b":")
         value = value.removeprefix(b" ")
         if field == b"data":
-            if len(self._data) <= self._max_bytes:
-                self._data += b"\n" + value if self._data else value
+            if len(self._data) <= self._max_bytes + 1:
+                self._data += value + b"\n"
         elif field == b"event":
             self._type = value
         elif field == b"id":
@@ -49,7 +53,7 @@ class Events:
         elif field == b"retry" and value.isdigit():
             self.retry_s = max(int(value[:9]) / 1000, 0.01)
         elif line in (b"", b"\r"):
-            kind, data, self.last_id = self._type, bytes(self._data), self._id
+            kind, data, self.last_id = self._type, bytes(self._data[:-1]), self._id
             self._type, self._data = b"message", bytearray()
             if data:
                 self._take(kind, data)
