@@ -65,18 +65,33 @@ class Guard:
         try:
             if proxy and proxy.resolves_names and not as_address(target) and target not in resolver.mapped:
                 return await self._network.connect(host, [host], port, until, proxy)
-            async with asyncio.timeout(timeout_s):
-                found = await resolver.resolve(target)
-            refusals = {each: self._address_refusal(host, each, port) for each in found}
-            permitted = [each for each, refusal in refusals.items() if not refusal]
-            if not permitted:
-                raise EgressDenied(refusals[found[0]] or "")
+            permitted = await self._permitted(host, target, port, timeout_s)
             return await self._network.connect(host, permitted, port, until, proxy)
         except (OSError, Unavailable) as error:
             if proxy and not proxy.resolves_names and isinstance(error, Unavailable) and error.passing:
                 hint = "If only the proxy can resolve it, set egress.proxy.resolves_names"
                 raise TransportFailure(f"{error}. {hint}", sent=False) from None
             raise TransportFailure(error, sent=False) from None
+
+    async def addresses(self, host: str, port: int, timeout_s: float) -> list[str]:
+        """For a library that dials by itself: it must dial one of these, and uses no proxy.
+        Raises `TransportFailure`, never sent."""
+        host = canonical_host(host)
+        if refusal := self._host_refusal(host, port, any_port=True):
+            raise EgressDenied(refusal)
+        try:
+            return await self._permitted(host, host, port, timeout_s)
+        except (OSError, Unavailable) as error:
+            raise TransportFailure(error, sent=False) from None
+
+    async def _permitted(self, host: str, target: str, port: int, timeout_s: float) -> list[str]:
+        async with asyncio.timeout(timeout_s):
+            found = await self._network.resolver.resolve(target)
+        refusals = {each: self._address_refusal(host, each, port) for each in found}
+        permitted = [each for each, refusal in refusals.items() if not refusal]
+        if not permitted:
+            raise EgressDenied(refusals[found[0]] or "")
+        return permitted
 
     async def tls(self, *, anonymous: bool = False) -> ssl.SSLContext:
         """Raises `TransportFailure`, never sent."""
