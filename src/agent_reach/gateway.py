@@ -71,7 +71,7 @@ class Gateway:
             ledger=self._ledger,
             keeper=self._keeper,
             sealer=sealer,
-            work=WorkQueue(WorkTable(config.state_dir), self._ledger, sealer),
+            work=WorkQueue(WorkTable(config.store), self._ledger, sealer),
             announcer=Announcer(config),
             audit=self.audit,
             registry=lambda: self.registry,

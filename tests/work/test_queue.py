@@ -14,13 +14,15 @@ from agent_reach.work.item import Lost, done, later, park, retry
 from agent_reach.work.row import NEVER
 
 from support.backend import eventually
-from support.gateways import config_for, tool, write_config
+from support.gateways import config_for, embedded, tool, write_config
 
 
 @pytest.fixture
-def config(tmp_path, backend):
+def config(tmp_path, backend, store_section):
     pay = tool("pay", "POST", "/pay", effect="write", approval="required")
-    return write_config(tmp_path, config_for(backend.url, pay, server={"shutdown_timeout_ms": 100}))
+    return write_config(
+        tmp_path, config_for(backend.url, pay, server={"shutdown_timeout_ms": 100}) | store_section
+    )
 
 
 @pytest.fixture
@@ -52,9 +54,9 @@ def finished(kind, id):
     return kind.wait(id, lambda item: item.finished, 30)
 
 
-async def test_unused_it_makes_no_file_and_no_task(tmp_path, config):
+async def test_unused_it_makes_no_file_and_no_task(tmp_path, backend):
     before = asyncio.all_tasks()
-    async with Gateway.from_config(config) as gateway:
+    async with embedded(tmp_path, backend.url) as gateway:
         kind = gateway.services.work.register("k", int, recording([]))
         assert (await kind.get("a"), await kind.wake("a"), await kind.newest()) == (None, False, [])
         assert asyncio.all_tasks() == before
@@ -177,6 +179,7 @@ async def handler(item):
 
 async def main():
     async with Gateway.from_config(sys.argv[1]) as gateway:
+        gateway.services.work.lease_s = 0.5
         await (await gateway.services.work.register("k", str, handler).run("a", ""))
 
 asyncio.run(main())

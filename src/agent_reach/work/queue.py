@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -26,13 +25,13 @@ _CHANGE_S = 5  # a change to the ledger that has begun is stored within this tim
 
 
 class WorkQueue:
-    lease_s = 30.0  # for an owner that is stuck. One that has died is seen at the next survey.
+    lease_s = 15.0  # for an owner that is stuck, or on another machine. A death on this one is seen at once.
     survey_s = 1.0
 
     def __init__(self, table: WorkTable, ledger: Ledger, sealer: Sealer) -> None:
         self.table = table
         self.sealer = sealer
-        self.clock: Callable[[], float] = time.time
+        self.clock: Callable[[], float] = table.clock
         self.kinds: dict[str, Kind[Any]] = {}
         self.closing = False
         self.held: dict[str, WorkRow] = {}

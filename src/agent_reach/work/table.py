@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Iterator, Sequence
 from functools import cache
 from itertools import chain
 from operator import attrgetter
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ..store.database import Connection
@@ -64,9 +63,11 @@ class Survey(NamedTuple):
 class WorkTable:
     """Writes are durable when they return. Any method may raise `StoreUnavailable`."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self._database = Store(state_dir).database("work", MIGRATIONS)
-        self._presence = Presence(state_dir.absolute() / "owners")
+    def __init__(self, store: Store) -> None:
+        self.clock = store.now
+        self._database = store.database("work", MIGRATIONS)
+        self._presence = Presence(store.folder.absolute() / "owners")
+        self._sees_deaths = not store.shared  # among machines, only a lease can tell
         self.owner = self._presence.id
 
     def exists(self) -> bool:
@@ -83,8 +84,12 @@ class WorkTable:
     def delete(self, row: WorkRow) -> Awaitable[None]:
         return self._database.submit(_delete_all, row)
 
+    def _show_presence(self) -> None:
+        if self._sees_deaths:
+            self._presence.hold()
+
     def _insert_all(self, connection: Connection, rows: list[WorkRow]) -> list[bool]:
-        self._presence.hold()
+        self._show_presence()
         inserted = []
         for part in _parts(rows):
             values = list(chain.from_iterable(map(_all_values, part)))
@@ -100,12 +105,11 @@ class WorkTable:
         in_lane = f"FROM work WHERE {_SCHEDULED} AND lane = ?"
 
         def claim(connection: Connection) -> tuple[list[WorkRow], float]:
-            self._presence.hold()
-            # `due` is tested again for a row that another node has claimed meanwhile.
+            self._show_presence()
             claimed = connection.execute(
-                f"UPDATE work SET owner = ?, epoch = epoch + 1, due = ?, woken = {NEVER} WHERE due <= ? "
-                f"AND key IN (SELECT key {in_lane} AND due <= ? ORDER BY due LIMIT ?) RETURNING {_COLUMNS}",
-                (self.owner, until, now, lane, now, count),
+                f"UPDATE work SET owner = ?, epoch = epoch + 1, due = ?, woken = {NEVER} "
+                f"WHERE key IN (SELECT key {in_lane} AND due <= ? ORDER BY due LIMIT ?) RETURNING {_COLUMNS}",
+                (self.owner, until, lane, now, count),
             ).fetchall()
             next_due = connection.execute(f"SELECT min(due) {in_lane}", (lane,)).fetchone()[0]
             return sorted(map(_row, claimed), key=attrgetter("created")), _or_never(next_due)
@@ -171,7 +175,7 @@ class WorkTable:
             held = connection.execute("SELECT DISTINCT owner FROM work WHERE owner != ''").fetchall()
             return Survey(
                 [(lane, _or_never(due)) for lane, due in connection.execute(_LANES).fetchall()],
-                [owner for (owner,) in held if not self._presence.is_alive(owner)],
+                [owner for (owner,) in held if self._sees_deaths and not self._presence.is_alive(owner)],
                 connection.execute(woken, (self.owner, now)).fetchall() if held else [],
                 bool(connection.execute(_EXPIRED, (now,)).fetchone()),
             )
