@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 
+from ..core.extras import from_extra
 from .bridge import Bridge, Call, Options, Outcome
-from .extras import from_extra
 
 with from_extra("langchain"):
     from langchain_core.messages import ToolMessage

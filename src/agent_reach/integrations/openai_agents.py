@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any, Unpack
 
+from ..core.extras import from_extra
 from ..core.ids import new_call_id
 from .bridge import Bridge, Call, Options
-from .extras import from_extra
 
 with from_extra("openai-agents"):
     from agents import FunctionTool, Tool

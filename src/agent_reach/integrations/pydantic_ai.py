@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, Unpack
 
+from ..core.extras import from_extra
 from .bridge import Bridge, Call, Options
-from .extras import from_extra
 
 with from_extra("pydantic-ai"):
     from pydantic_ai import RunContext, ToolDefinition

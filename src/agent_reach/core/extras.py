@@ -1,4 +1,4 @@
-"""Names the extra that an integration needs."""
+"""Names the extra that a feature needs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
