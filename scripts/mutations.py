@@ -18,11 +18,11 @@ MUTATIONS = {
     "look, then execute": [
         (
             "ledger/admission.py",
-            "    while not await ledger.store.insert(draft):",
+            "    while not await ledger.enter(draft):",
             "    if draft.key and not draft.looks_for_twin and not await ledger.store.by_key(draft.key):\n"
             "        await ledger.store.insert(draft)\n"
             "        return draft\n"
-            "    while not await ledger.store.insert(draft):",
+            "    while not await ledger.enter(draft):",
         )
     ],
     "freeing an expired `sent`": [

@@ -34,7 +34,7 @@ from .ledger.announce import Announcer
 from .ledger.keeper import Keeper
 from .ledger.ledger import Ledger
 from .ledger.sealing import Sealer
-from .ledger.sqlite import SqliteLedger
+from .ledger.store import open_ledger
 from .pipeline import compose
 from .pipeline.stage import Services
 from .registry.listing import each, listing
@@ -61,7 +61,8 @@ class Gateway:
         self.callers = Callers(config)
         self.audit = AuditLog(config.store)
         self._verbose = verbose
-        self._ledger = Ledger(SqliteLedger(config.state_dir), config.settings.ledger)
+        store, kept = config.store, config.settings.ledger
+        self._ledger = Ledger(open_ledger(store, kept), kept, store.now)
         self._keeper = Keeper(self._ledger, lambda row: self.calls.look_up(row))
         sealer = Sealer(self.outbound.sealed)
         self.services = Services(

@@ -31,9 +31,9 @@ def dying(moment):
     ],
 )
 def test_a_repeat_after_a_kill_gets_the_right_answer(
-    tmp_path, backend, key, moment, effects_before, status, replayed, effects_after
+    tmp_path, backend, store_section, key, moment, effects_before, status, replayed, effects_after
 ):
-    config = write_config(tmp_path, config_for(backend.url, GATED | {"on_repeat": "allow"}))
+    config = write_config(tmp_path, config_for(backend.url, GATED | {"on_repeat": "allow"}, **store_section))
     with serve(config) as survivor, serve(config, command=dying(moment)) as doomed:
         with pytest.raises(ConnectionError):
             doomed.invoke("pay", **key)
@@ -42,9 +42,9 @@ def test_a_repeat_after_a_kill_gets_the_right_answer(
     assert (answer["status"], answer["replayed"], len(backend.seen)) == (status, replayed, effects_after)
 
 
-def test_a_kill_while_the_backend_works_leaves_an_unknown_for_review(tmp_path, backend):
+def test_a_kill_while_the_backend_works_leaves_an_unknown_for_review(tmp_path, backend, store_section):
     backend.default = Gate()
-    config = write_config(tmp_path, config_for(backend.url, PAY))
+    config = write_config(tmp_path, config_for(backend.url, PAY, **store_section))
     with serve(config) as server, ThreadPoolExecutor() as pool:
         pool.submit(server.invoke, "pay")
         wait_until(lambda: backend.seen)
@@ -53,8 +53,8 @@ def test_a_kill_while_the_backend_works_leaves_an_unknown_for_review(tmp_path, b
     assert (cli("call", "pay", cwd=tmp_path).returncode, len(backend.seen)) == (3, 1)
 
 
-def test_an_approved_call_that_was_never_sent_returns_to_review(tmp_path, backend):
-    config = write_config(tmp_path, config_for(backend.url, GATED))
+def test_an_approved_call_that_was_never_sent_returns_to_review(tmp_path, backend, store_section):
+    config = write_config(tmp_path, config_for(backend.url, GATED, **store_section))
     with serve(config, command=dying("before sent")) as server:
         call_id = server.invoke("pay", {"large": True})["call_id"]
         assert cli("review", call_id, "--approve", cwd=tmp_path).returncode == 1

@@ -5,14 +5,16 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from agent_reach.config.settings import LedgerSettings
 from agent_reach.ledger.row import NEVER
+from agent_reach.ledger.store import open_ledger
 
-from support.rows import STORES, draft
+from support.rows import draft
 
 
-@pytest.fixture(params=STORES)
-async def stores(request, tmp_path):
-    pair = [STORES[request.param](tmp_path) for _ in range(2)]
+@pytest.fixture
+async def stores(new_store):
+    pair = [open_ledger(new_store(), LedgerSettings()) for _ in range(2)]
     yield pair
     for store in pair:
         await store.close(idle=True)
@@ -20,8 +22,8 @@ async def stores(request, tmp_path):
 
 async def test_a_row_comes_back_whole_in_another_process(stores):
     one, other = stores
-    row = draft(one, 1, user="张", key=b"\x00k", answer=b'{"a":1}', events=b"[1,2],", undelivered=True)
-    assert not one.exists() and await one.insert(row) and other.exists()
+    row = draft(one, 1, user="张\0", key=b"\x00k", answer=b'{"a":1}', events=b"[1,2],", undelivered=True)
+    assert await one.insert(row) and other.exists()
     assert await other.get(row.id) == await other.by_key(b"\x00k") == row
     assert await other.get("nothing") is await other.by_key(b"nothing") is None
 
@@ -62,7 +64,9 @@ async def test_a_dead_owners_rows_are_found_and_stop_guarded_inserts_until_recov
     await doomed.mark_replied(1002)
     assert await survivor.orphans() == {}
     await doomed.close(idle=False)
-    assert await survivor.orphans() == {doomed.owner: [running, unreplied]}
+    while not (orphans := await survivor.orphans()):  # a server takes a moment to end a session
+        await asyncio.sleep(0.01)
+    assert orphans == {doomed.owner: [running, unreplied]}
     guarded = draft(survivor, 2, looks_for_twin=True)
     assert not await survivor.insert(guarded)
     await survivor.forget_owner(doomed.owner)

@@ -9,7 +9,13 @@ from pathlib import Path
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from msgspec.structs import replace
 
 from agent_reach.config.settings import LedgerSettings
@@ -18,8 +24,10 @@ from agent_reach.ledger import answers
 from agent_reach.ledger.admission import admit
 from agent_reach.ledger.ledger import Ledger
 from agent_reach.ledger.row import Row
+from agent_reach.ledger.store import open_ledger
+from agent_reach.store.store import Store
 
-from support.rows import STORES, draft
+from support.rows import draft
 
 # Written out again, from the documented diagram, and not taken from the code under test.
 DIAGRAM = {
@@ -41,12 +49,12 @@ index = st.integers(0, 5)
 class World:
     """Holders of claims can be paused for any time, and then act on what they last knew."""
 
-    def __init__(self, folder):
-        self.folder, self.now, self.numbers = folder, 1000.0, count()
+    def __init__(self, new_store):
+        self.new_store, self.now, self.numbers = new_store, 1000.0, count()
         self.ledger = self.start()
 
     def start(self):
-        return Ledger(STORES["sqlite"](self.folder), LedgerSettings(), lambda: self.now)
+        return Ledger(open_ledger(self.new_store(), LedgerSettings()), LedgerSettings(), lambda: self.now)
 
     async def claim(self, key, state):
         identity = {"key": key, "twin": key or b"keyless", "looks_for_twin": key is None}
@@ -60,11 +68,12 @@ class World:
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, url=None):
         super().__init__()
         self.runner = asyncio.Runner()
         self.run = self.runner.run
-        self.world = World(Path(tempfile.mkdtemp()))
+        self.folder = Path(tempfile.mkdtemp())
+        self.world = World(lambda: Store(self.folder, url and (lambda: url)))
         self.claims, self.sending, self.effects, self.acknowledged = [], [], Counter(), set()
 
     def rows(self):
@@ -130,15 +139,21 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         self.run(self.world.ledger.store.close(idle=True))
         self.runner.close()
-        shutil.rmtree(self.world.folder)
+        shutil.rmtree(self.folder)
 
 
 TestTransitions = Machine.TestCase
 TestTransitions.settings = settings(max_examples=60, stateful_step_count=30)
 
 
-async def test_a_holder_who_lost_its_claim_cannot_act_on_the_next_one(tmp_path):
-    world = World(tmp_path)
+def test_transitions_in_postgres(postgres):
+    run_state_machine_as_test(
+        lambda: Machine(postgres.new_database()), settings=settings(max_examples=10, stateful_step_count=40)
+    )
+
+
+async def test_a_holder_who_lost_its_claim_cannot_act_on_the_next_one(new_store):
+    world = World(new_store)
     ledger = world.ledger
     stale = await ledger.approve(await world.hold(await world.claim(b"k", "claimed")), "", LEASE_S)
     world.now += LEASE_S

@@ -8,6 +8,7 @@ import signal
 import sys
 
 from agent_reach.cli import main
+from agent_reach.ledger.postgres import PostgresLedger
 from agent_reach.ledger.sqlite import SqliteLedger
 
 moment, state = sys.argv[1:3]
@@ -25,5 +26,6 @@ def dying(store):
     return write
 
 
-SqliteLedger.insert, SqliteLedger.swap = dying(SqliteLedger.insert), dying(SqliteLedger.swap)
+for ledger in (SqliteLedger, PostgresLedger):
+    ledger.insert, ledger.swap = dying(ledger.insert), dying(ledger.swap)
 main(sys.argv[3:])

@@ -1,10 +1,6 @@
-"""Ledger rows and stores, for the tests below the call path."""
+"""Ledger rows, for the tests below the call path."""
 
 from agent_reach.ledger.row import Row
-from agent_reach.ledger.sqlite import SqliteLedger
-
-# Each makes one process's view of the store in a folder.
-STORES = {"sqlite": SqliteLedger}
 
 
 def draft(store, number, now=1000.0, **fields):

@@ -63,6 +63,7 @@ class LedgerSettings(Section, kw_only=True):
     twin_window_ms: Positive = 600_000
     late_answer_ms: Count = 60_000
     approval_ms: Positive = 86_400_000
+    lease_ms: Annotated[int, Meta(ge=500, le=600_000)] = 10_000
 
 
 class EmailSettings(Section, kw_only=True):

@@ -37,6 +37,7 @@ class Outbound:
     def __init__(self, config: Config) -> None:
         egress, vault, source = config.settings.egress, config.settings.vault, config.source
         self._folder = config.folder
+        self.store = config.store
         self._server = config.settings.server
         self.served_at = self._server.public_url  # else where a listener says it is
         self._keys = Secrets(config.folder, None)  # those that open the vault

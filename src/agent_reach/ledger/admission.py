@@ -24,7 +24,7 @@ async def admit(ledger: Ledger, draft: Row, deadline: float) -> Row | Answered:
     The insert is the only way in, and it is atomic. Everything else here explains a refused insert
     or clears its cause, and then tries again.
     """
-    while not await ledger.store.insert(draft):
+    while not await ledger.enter(draft):
         await ledger.recover()
         if draft.key and (earlier := await ledger.store.by_key(draft.key)):
             answered = await _meet_key(ledger, draft, earlier, deadline)

@@ -56,6 +56,11 @@ def interrupted(row: Row) -> InvocationResponse:
     return checkable(verdicts.outcome_unknown(doubt, safe_to_repeat=row.effect == "idempotent"), row.id)
 
 
+def lease_lost() -> InvocationResponse:
+    message = "This gateway lost touch with its ledger before it sent the call. It is safe to make it again."
+    return verdicts.never_sent("store_unavailable", message, lease="lost")
+
+
 def forgotten() -> InvocationResponse:
     message = "The call that this one was passed on to has expired from the ledger, with its outcome unknown."
     return failure("outcome_unknown", message, side_effect="unknown")

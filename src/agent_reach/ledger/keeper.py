@@ -14,15 +14,18 @@ T = TypeVar("T")
 log = logging.getLogger("agent_reach")
 
 _SWEEP_S = 1
+_RETRY_S = 0.25
 _REPLY_S = 0.05  # an answer that is stored has reached its front within this time
 
 
 class Keeper:
     def __init__(self, ledger: Ledger, look_up: Callable[[Row], Awaitable[None]]) -> None:
         self._ledger = ledger
+        ledger.keep_trying = self.keep_trying
         self._look_up = look_up
         self._work: set[asyncio.Task[Any]] = set()
         self._watches: set[asyncio.Task[Any]] = set()
+        self._owed: set[asyncio.Task[None]] = set()  # to a store that is down
         self._sweeping = self._marking = False
         self._loop: asyncio.AbstractEventLoop | None = None
         # By twin: the notes being made that a caller has gone. Its next call must not overtake them.
@@ -45,6 +48,19 @@ class Keeper:
     def watch(self, work: Coroutine[Any, Any, None]) -> None:
         """Runs work that a shutdown cancels."""
         self.adopt(asyncio.create_task(work))
+
+    def keep_trying(self, write: Callable[[], Awaitable[object]]) -> None:
+        """Until the store is back."""
+
+        async def persist() -> None:
+            while True:
+                with suppress(StoreUnavailable):
+                    await write()
+                    return
+                await asyncio.sleep(_RETRY_S)
+
+        self._owed.add(task := asyncio.create_task(persist()))
+        task.add_done_callback(self._owed.discard)
 
     def adopt(self, task: asyncio.Task[Any]) -> None:
         self._watches.add(task)
@@ -95,8 +111,10 @@ class Keeper:
             async with asyncio.timeout(timeout_s):
                 while self._work:
                     await asyncio.wait(self._work)
-        unfinished = [*self._work, *self._watches]
-        idle = not self._work
+        if self._owed:
+            await asyncio.wait(self._owed, timeout=min(timeout_s, 2 * _RETRY_S))
+        unfinished = [*self._work, *self._watches, *self._owed]
+        idle = not (self._work or self._owed)
         for task in unfinished:
             task.cancel()
         await asyncio.gather(*unfinished, return_exceptions=True)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from ..config.settings import LedgerSettings
 from ..core.jsontext import encode
 from ..core.response import InvocationResponse
 from ..core.verdicts import is_followed
+from ..store.database import InDoubt
 from . import answers
 from .row import NEVER, RUNNING, Row, State, Steps, ends_wait
 from .store import LedgerStore
@@ -36,7 +38,22 @@ class Ledger:
         self.ask_backend: Callable[[Row], Awaitable[Row]] | None = None  # how an open row stands
         # Each hears a row before and after a change that this process has stored. None may raise.
         self.listeners: list[Callable[[Row, Row], None]] = []
+        self.keep_trying: Callable[[Callable[[], Awaitable[object]]], None] = lambda write: None
         self.before_wait_ends: Callable[[Row], Awaitable[None]] | None = None
+
+    async def enter(self, draft: Row) -> bool:
+        """Inserts a call. If the store's answer is lost, the call is not sent, and its row must say so."""
+        try:
+            return await self.store.insert(draft)
+        except InDoubt as error:
+            self.keep_trying(partial(self._withdraw, draft, answers.store_unavailable(error)))
+            raise
+
+    async def _withdraw(self, draft: Row, answer: InvocationResponse) -> None:
+        """Taking the row's id first shuts out an insert that is still on its way."""
+        unsent = replace(draft, state="claimed", key=None, looks_for_twin=False)
+        if not await self.store.insert(self.steps.move(unsent, "released", self.clock(), answer)):
+            await self.record(draft, answer)
 
     async def change(self, row: Row, step: Step) -> Row | None:
         """Applies the step to the row as it now stands. None if the step no longer applies."""

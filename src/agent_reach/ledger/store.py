@@ -3,11 +3,14 @@
 from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
+from ..config.settings import LedgerSettings
+from ..store.store import Store
 from .row import Row, State
+from .sqlite import SqliteLedger
 
 
 class LedgerStore(Protocol):
-    """Writes are durable when they return. Any method may raise `StoreUnavailable`."""
+    """Writes are durable when they return. Any method may raise `StoreUnavailable`, and a write `InDoubt`."""
 
     owner: str  # this process
 
@@ -24,6 +27,9 @@ class LedgerStore(Protocol):
 
     def swap(self, row: Row) -> Awaitable[bool]:
         """Replaces the stored row only if that is the version before this one."""
+
+    def may_send(self, row: Row) -> bool:
+        """Whether this process has been seen to live ever since it stored this row as `sent`."""
 
     async def get(self, id: str) -> Row | None: ...
 
@@ -60,3 +66,11 @@ class LedgerStore(Protocol):
 
     async def close(self, *, idle: bool) -> None:
         """Unless it is `idle`, this owner is left to be recovered like one that died."""
+
+
+def open_ledger(store: Store, settings: LedgerSettings) -> LedgerStore:
+    if not store.shared:
+        return SqliteLedger(store)
+    from .postgres import PostgresLedger
+
+    return PostgresLedger(store, settings.lease_ms / 1000)

@@ -16,7 +16,7 @@ from .stage import Services, Stage
 
 _SHOWS_NOTHING = {
     *("invalid_arguments", "too_large", "unexpected_result", "rate_limited"),
-    *("egress_denied", "not_connected", "credential_unavailable"),
+    *("egress_denied", "not_connected", "credential_unavailable", "store_unavailable"),
 }
 
 

@@ -53,6 +53,7 @@ ORDER: list[Callable[[Tool, Services], Stage | None]] = [
     retry.stage,  # the only stage that repeats
     balance.stage,  # sees each attempt
     dispatch.stage,  # secrets exist only from here down; the stages above see the true verdict
+    ledger.lease_stage,  # after every wait: for a backoff, a free slot or a secret
 ]
 
 

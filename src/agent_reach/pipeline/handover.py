@@ -58,6 +58,8 @@ def is_outage(response: InvocationResponse) -> bool:
     error = response.error
     if error is None or response.status != "failed" or response.side_effect != "none" or response.was_cut:
         return False
+    if error.details.get("lease") == "lost":  # this node may send nothing more for the call
+        return False
     return (error.retryable or error.code in _UNAVAILABLE) and error.details.get("limit") != "caller"
 
 

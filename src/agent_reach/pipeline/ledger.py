@@ -87,6 +87,23 @@ def sent_stage(tool: Tool, services: Services) -> Stage | None:
     return Stage("mark_sent", "stored before the first byte leaves", wrap)
 
 
+def lease_stage(tool: Tool, services: Services) -> Stage | None:
+    """Once other nodes may have given this one up, an operator may have settled its calls."""
+    if not tool.ledgered or not tool.adapter.outbound.store.shared:
+        return None
+
+    def wrap(send: Handler) -> Handler:
+        async def lease(request: InvocationRequest) -> InvocationResponse:
+            row = request.entry and request.entry.row
+            if row and row.state == "sent" and not services.ledger.store.may_send(row):
+                return answers.lease_lost()
+            return await send(request)
+
+        return lease
+
+    return Stage("lease", "nothing is sent once this node's lease has lapsed", wrap)
+
+
 async def sealed(services: Services, draft: Row, marks: Marks, arguments: dict[str, Any]) -> Row:
     """The row as it may be stored. Raises `StoreUnavailable`."""
     taken: list[Any] = []
@@ -254,7 +271,7 @@ class _Recorder:
         except StoreUnavailable as error:
             if response.status == "pending" and not linked and not followed:
                 return answers.store_unavailable(error)
-            self._keeper.watch(self._keep_recording(row, copy.deepcopy(response), link))
+            self._keeper.keep_trying(partial(self._ledger.record, row, copy.deepcopy(response), link))
             response.warnings.append(f"This answer is true, but the ledger could not store it yet ({error}).")
             return response
         self._keeper.answered()
@@ -269,13 +286,6 @@ class _Recorder:
                 self._keeper.watch(self._listen(stored, attempt))
         return response
 
-    async def _keep_recording(self, row: Row, response: InvocationResponse, link: str = "") -> None:
-        while True:
-            await asyncio.sleep(0.5)
-            with suppress(StoreUnavailable):
-                await self._ledger.record(row, response, link)
-                return
-
     async def _listen(self, row: Row, attempt: "asyncio.Task[InvocationResponse]") -> None:
         verdict = await attempt
         # A refusal settles a write's only attempt. Other effects may have had several in doubt.
@@ -287,7 +297,7 @@ class _Recorder:
                         "Call %s succeeded late, after it had been settled otherwise or already", row.id
                     )
             except StoreUnavailable:
-                await self._keep_recording(row, verdict)
+                self._keeper.keep_trying(partial(self._ledger.record, row, verdict))
 
     async def _hang_up(self, entry: Entry, task: "asyncio.Task[None]", draft: Row) -> None:
         """Notes that the answer has nowhere to go, so that the caller's next try is given it."""

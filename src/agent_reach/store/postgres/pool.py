@@ -79,6 +79,10 @@ class Pool:
                 holder.close()
         return holder if held else None
 
+    def new_session(self) -> Session:
+        """One for its caller to keep, and to close."""
+        return self._connect_unless_down()
+
     def close(self) -> None:
         """A later use connects again."""
         with self._guard:

@@ -26,8 +26,10 @@ _DEFAULTS = {
     "keepalives_interval": 2,
     "keepalives_count": 3,
 }
+# Plans are kept, and one that was made while a table was empty must not scan it once it is full.
 _SETTINGS = """SET default_transaction_isolation = 'read committed'; SET lock_timeout = '8s';
     SET idle_in_transaction_session_timeout = '30s'; SET extra_float_digits = 3; SET jit = off;
+    SET enable_seqscan = off; SET idle_session_timeout = 0;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'"""
 _ADDRESS = re.compile(r"^.*(connection to server .*? failed|connection failed): (FATAL: +)?")
