@@ -29,6 +29,8 @@ from .credentials.outbound import Outbound
 from .exports.calls import ToolCall
 from .exports.running import Runner
 from .exports.turn import ToolResults, Turn
+from .flows import chains
+from .flows.service import Flows
 from .health import backend_health
 from .ledger.announce import Announcer
 from .ledger.keeper import Keeper
@@ -83,6 +85,8 @@ class Gateway:
             budgets=Budgets(config.store),
         )
         self.calls: Calls = Calls(self.services)
+        self._flows = Flows(self.services)
+        self.runs = self._flows.runs
         self.sessions, self.tracks, self.counts = (
             self.services.sessions,
             self.services.tracks,
@@ -93,7 +97,7 @@ class Gateway:
         self._built_in = builtin_tools(
             config, self.services.results, self.calls.own, self.finder, self.services.registry
         )
-        self._snapshot = Snapshot(config, self.services, self._built_in, None, verbose)
+        self._snapshot = Snapshot(config, self.services, self._built_in, self._flows, None, verbose)
         self.registry: Registry = self._snapshot.registry
         self.reloader = Reloader(lambda: self._snapshot, self._prepare, self._activate, self.callers.notice)
         self._chores: set[asyncio.Task[None]] = set()
@@ -140,7 +144,7 @@ class Gateway:
 
     async def _prepare(self, config: Config) -> Snapshot:
         snapshot = await asyncio.to_thread(
-            Snapshot, config, self.services, self._built_in, self._snapshot, self._verbose
+            Snapshot, config, self.services, self._built_in, self._flows, self._snapshot, self._verbose
         )
         await snapshot.start()
         return snapshot
@@ -165,6 +169,8 @@ class Gateway:
         self.registry = registry = self._snapshot.registry
         bound = (tool for tool in registry.every_version if tool.spec.bind)
         self.sessions.wanted = [source for tool in bound for source in tool.bindings.values()]
+        if registry.find(chains.SPEC.name):  # another process may leave a run for this one to finish
+            self.services.work.start()
         for listener in self.on_tools_changed:
             listener()
 
@@ -343,7 +349,9 @@ class Gateway:
     def health(self, caller: Caller) -> dict[str, Any]:
         """The state of each module, as far as this caller's tools depend on it."""
         tools = self.registry.visible_to(caller)
-        backends = {tool.adapter for tool in tools if not tool.built_in}.union(self._troubled(caller))
+        backends = {tool.adapter for tool in tools if not tool.built_in and tool.adapter.sends}.union(
+            self._troubled(caller)
+        )
         modules: dict[str, dict[str, Any]] = {
             "registry": {"status": "stale" if self.reloader.faults else "ok", "tools": len(tools)},
             "ledger": {"status": "ok" if self._ledger.store.working else "down"},

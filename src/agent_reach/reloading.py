@@ -20,7 +20,7 @@ from .snapshot import Snapshot
 
 log = logging.getLogger("agent_reach")
 
-_RELOADED = ("tools_dir", "backends", "tools", "services", "policies", "rules")
+_RELOADED = ("tools_dir", "backends", "tools", "services", "flows", "policies", "rules")
 _POLL_S = 0.25
 
 

@@ -8,11 +8,12 @@ from .adapters import create_adapter
 from .adapters.base import Adapter
 from .config.load import Config, DeclaredTool
 from .core.nearest import did_you_mean
+from .flows.checks import Checker
+from .flows.service import Flows
 from .pipeline import compose
 from .pipeline.fallback import check_fallbacks
 from .pipeline.lookups import check_lookups
 from .pipeline.stage import Services
-from .registry.registry import Registry
 from .registry.rules import Rule
 from .registry.tool import Tool, compile_schema
 from .routing.router import Router
@@ -27,6 +28,7 @@ class Snapshot:
         config: Config,
         services: Services,
         built_in: list[Tool],
+        flows: Flows,
         previous: "Snapshot | None",
         verbose: bool,
     ) -> None:
@@ -34,12 +36,13 @@ class Snapshot:
         self.paths: dict[Tool, compose.Path] = {}
         self._verbose = verbose
         self._built_in = built_in
+        self._flows = flows
         rules = []
         for spec, source in config.rules:
             with source.catching():
                 rules.append(Rule(spec, source))
         self._services = replace(services, rules=rules)
-        self.router = Router(config, self._services)
+        self.router = Router(config, self._services, flows.chains.after)
 
         self.backends: dict[str, Adapter] = {}
         self._new_backends: list[Adapter] = []
@@ -57,7 +60,7 @@ class Snapshot:
 
         self._declared = list(self._declared_tools())
         self._imported: dict[Adapter, list[Tool]] = {}
-        self.registry = Registry([*built_in, *self._declared])
+        self.registry = flows.registry(config, [*built_in, *self._declared])
         for tool in self._declared:
             compose.check(tool, self._services)
         config.report.raise_faults()
@@ -101,6 +104,9 @@ class Snapshot:
         check_fallbacks(registry, strict=strict)
         for tool in registry.every_version:
             check_lookups(tool, registry, strict=strict)
+            Checker(registry, strict=strict).check(tool)
+            if not tool.adapter.sends:  # only now is a flow's effect known
+                compose.check(tool, self._services)
         for policy in self.router.policies:
             policy.check(registry, set(self.backends), strict=strict)
         for rule in self._services.rules:
@@ -114,7 +120,8 @@ class Snapshot:
             tools = (self._imported_tool(backend, declared, starting) for declared in backend.imported)
             self._imported[backend] = [tool for tool in tools if tool]
         imported = (tool for tools in self._imported.values() for tool in tools)
-        self.registry = Registry([*self._built_in, *self._declared, *imported])
+        self.paths = {tool: path for tool, path in self.paths.items() if tool.adapter.sends}  # not flows'
+        self.registry = self._flows.registry(self.config, [*self._built_in, *self._declared, *imported])
 
     def _imported_tool(self, backend: Adapter, declared: DeclaredTool, starting: bool) -> Tool | None:
         """Thousands may be imported, so their paths are composed on first use. Only what the operator

@@ -51,6 +51,8 @@ ACCESS = {
     "operator": [
         "GET /v1/audit",
         "GET /v1/calls",
+        *("GET /v1/runs", "GET /v1/runs/{run_id}"),
+        *(f"POST /v1/runs/{{run_id}}/{verb}" for verb in ("retry", "dismiss")),
         *(f"{method} /v1/tools/{{name}}" for method in ("PUT", "PATCH", "DELETE")),
         *("POST /v1/rollback", "POST /v1/reload", "GET /v1/revisions", "GET /v1/routing"),
         *(f"POST /v1/calls/{{call_id}}/{verb}" for verb in ("approve", "deny", "resolve", "reveal")),

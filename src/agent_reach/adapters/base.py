@@ -56,6 +56,8 @@ class Adapter(ABC):
     settings_type: ClassVar[type[BackendSettings]] = BackendSettings
     # Whether senders end by `request.attempt_timeout_s` themselves. Others are cancelled at that time.
     keeps_time: ClassVar[bool] = False
+    # False if it only makes other calls. It then gets a call while that is `claimed`, with no retries.
+    sends: ClassVar[bool] = True
     follows: ClassVar[bool] = False  # whether it has `follow`
     # Whether its tools may have `stream`. Their senders give chunks to `request.emitter`, and then answer
     # `applied(None)`, for the chunks to be the result. They are cancelled when idle.

@@ -3,7 +3,7 @@
 import click
 
 from ..core.version import __version__
-from . import add, audit, calling, chat, inspecting, key, operating, search, secret, serving, setup
+from . import add, audit, calling, chat, flows, inspecting, key, operating, search, secret, serving, setup
 from .common import Commands
 
 
@@ -27,6 +27,7 @@ for command in (
     inspecting.explain,
     operating.calls,
     operating.review,
+    flows.flows,
     secret.secret,
     key.key,
     audit.audit,

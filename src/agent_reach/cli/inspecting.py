@@ -112,7 +112,8 @@ def tools(
 @common.config_option
 @common.json_option
 def explain(tool: str, config: str | None, as_json: bool) -> None:
-    """Show the stages that a tool's calls pass through."""
+    """Show the stages that a tool's calls pass through, and a flow's steps."""
+    from ..flows.tool import FlowTool
 
     async def describe(gateway: "Gateway") -> dict[str, Any]:
         found = gateway.registry.find(tool)
@@ -129,7 +130,7 @@ def explain(tool: str, config: str | None, as_json: bool) -> None:
             "effect": found.effect,
             "effect_assumed": found.effect_assumed,
             "stages": [{"name": name, "does": does} for name, does in steps],
-        }
+        } | ({"steps": found.outline()} if isinstance(found, FlowTool) else {})
 
     facts = common.with_gateway(config, describe)
     if as_json:
@@ -143,3 +144,6 @@ def explain(tool: str, config: str | None, as_json: bool) -> None:
     common.print_table(
         [[f"{n:>3}", stage["name"], stage["does"]] for n, stage in enumerate(facts["stages"], 1)]
     )
+    if "steps" in facts:
+        click.echo("Steps:")
+        common.print_table([[f"{n:>3}", *step.values()] for n, step in enumerate(facts["steps"], 1)])

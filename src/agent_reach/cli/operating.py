@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import common
+from . import common, flows
 
 if TYPE_CHECKING:
     from ..gateway import Gateway
@@ -56,7 +56,14 @@ def review(
         )
     if not chosen:
         query = {"status": "review", "limit": 1000}
-        _print(_ask(config, url, call_id, None, query), as_json, "Nothing awaits review.")
+        found = _ask(config, url, call_id, None, query)
+        runs = (
+            [] if call_id else flows.ask(config, url, None, None, {"state": "review", "limit": 1000})["runs"]
+        )
+        _print(found | {"runs": runs} if runs else found, as_json, "" if runs else "Nothing awaits review.")
+        if runs and not as_json:
+            click.echo("These runs have stopped. Decide with `agent-reach flows RUN --retry` or `--dismiss`.")
+            flows.print_runs(runs)
         return
     verb, fields = chosen[0], {"by": by, "note": note}
     if verb.endswith("applied"):

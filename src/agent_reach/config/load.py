@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from ..store.store import Store
+from .flow import FlowSpec
 from .model import model_entries
 from .policy import ReachPolicy, RuleSpec
 from .published import Published, Revision, replaces
@@ -38,6 +39,7 @@ class Config:
     issuers: dict[str, IssuerSettings] = field(default_factory=dict)
     backends: dict[str, Source] = field(default_factory=dict)
     tools: list[DeclaredTool] = field(default_factory=list)
+    flows: list[DeclaredTool] = field(default_factory=list)
     policies: list[tuple[ReachPolicy, Source]] = field(default_factory=list)
     rules: list[tuple[RuleSpec, Source]] = field(default_factory=list)
     files: dict[Path, bytes] = field(default_factory=dict)  # as they were read: the config, then manifests
@@ -186,7 +188,7 @@ def _declare_manifest(config: Config, document: Source) -> None:
     if isinstance(value, list):
         for entry in document.entries():
             _declare(config, entry)
-    elif isinstance(value, dict) and value and value.keys() <= {"tools", "services"}:
+    elif isinstance(value, dict) and value and value.keys() <= {"tools", "services", "flows"}:
         document.parse(Settings)
         _declare_sections(config, document)
     else:
@@ -197,6 +199,9 @@ def _declare_sections(config: Config, document: Source) -> None:
     for section in ("tools", "services"):
         for entry in document.at(section).entries():
             _declare(config, entry, is_service=section == "services")
+    for entry in document.at("flows").entries():
+        if flow := entry.parse(FlowSpec):
+            config.flows.append(DeclaredTool(_completed(flow, entry), entry))
 
 
 def _declare(config: Config, entry: Source, *, is_service: bool = False) -> None:
@@ -204,10 +209,7 @@ def _declare(config: Config, entry: Source, *, is_service: bool = False) -> None
     spec = translated.tool.parse(ToolSpec) if translated else None
     if translated is None or spec is None:
         return
-    if isinstance(spec.version, int | float):
-        spec.version = translated.tool.at("version").place.text or str(spec.version)  # 1.10 is not 1.1
-    _lift_sources(spec)
-    config.tools.append(DeclaredTool(spec, translated.tool))
+    config.tools.append(DeclaredTool(_completed(spec, translated.tool), translated.tool))
     if (implied := translated.backend) is None:
         return
     existing = config.backends.setdefault(spec.name, implied)
@@ -215,6 +217,13 @@ def _declare(config: Config, entry: Source, *, is_service: bool = False) -> None
         implied.at("url").fault(
             f"This entry makes a backend named {spec.name!r}, and so does {existing}. Rename one of them."
         )
+
+
+def _completed(spec: ToolSpec, source: Source) -> ToolSpec:
+    if isinstance(spec.version, int | float):
+        spec.version = source.at("version").place.text or str(spec.version)  # 1.10 is not 1.1
+    _lift_sources(spec)
+    return spec
 
 
 def _lift_sources(spec: ToolSpec) -> None:

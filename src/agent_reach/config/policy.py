@@ -21,6 +21,7 @@ class ReachPolicy(Section, kw_only=True):
     idempotent: bool = False
     prefer: Literal["cheapest"] | None = None
     cache_ttl_ms: Positive = 60_000
+    on_failure: Literal["compensate"] | None = None
 
 
 class RuleSpec(Section, kw_only=True):

@@ -212,6 +212,7 @@ class Settings(Section, kw_only=True):
     backends: dict[str, Any] = field(default_factory=dict)
     tools: list[Any] = field(default_factory=list)
     services: list[Any] = field(default_factory=list)
+    flows: list[Any] = field(default_factory=list)
     policies: list[Any] = field(default_factory=list)
     rules: list[Any] = field(default_factory=list)
 

@@ -64,6 +64,20 @@ class Substitute(Section, kw_only=True):
     arguments: dict[str, Any] | None = None  # left out: the same arguments
 
 
+class BoundCall(Section, kw_only=True):
+    """A call whose arguments select from what has gone before."""
+
+    arguments: dict[str, Any] | Text = field(default_factory=dict)
+    optional: list[Text] = field(default_factory=list)  # arguments that a result need not supply
+
+
+class Compensation(BoundCall, kw_only=True):
+    """Either a `tool` that undoes an effect, or what to tell a person who must `keep` it."""
+
+    tool: Text | None = None
+    keep: Text | None = None
+
+
 class Cache(Section, kw_only=True):
     ttl_ms: Positive
 
@@ -113,6 +127,7 @@ class ToolKeys(Section, kw_only=True):
     precondition: Precondition | None = None
     reconcile: Lookup | None = None
     fallback: list[Text | Substitute] = field(default_factory=list)
+    compensation: list[Compensation] | None = None  # an empty list: there is nothing to undo
     cache: Cache | None = None
     cost: Annotated[float, Meta(ge=0, le=1e9)] = 0
     canary: bool | Canary = False

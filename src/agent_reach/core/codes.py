@@ -48,6 +48,10 @@ CODES: dict[str, Code] = {
     "backend_error": Code("dispatch", 502, "The backend refused or failed. `details.body` has its reply."),
     "unexpected_result": Code("dispatch", 502, "The reply could not be read, or missed `expected_result`."),
     "outcome_unknown": Code("dispatch", 502, "A write was sent, and may or may not have taken effect."),
+    "flow_failed": Code("dispatch", 502, "A flow's step failed. `details` lists what was undone and kept."),
+    "needs_review": Code("dispatch", 202, "An undo failed, and an operator must retry or dismiss it."),
+    "not_undone": Code("dispatch", 502, "Some calls of a chain could not be undone. See `details.kept`."),
+    "undone": Code("dispatch", 409, "The call succeeded, and was later compensated."),
     "gateway_unavailable": Code("dispatch", 503, "The client could not get an answer from the gateway."),
     "internal_error": Code("dispatch", 500, "A fault in the gateway. Its log has the cause."),
 }

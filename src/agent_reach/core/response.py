@@ -61,7 +61,7 @@ class InvocationResponse(Struct, kw_only=True):
         """Whether no backend took the request up: neither acted on it, nor considered and refused it."""
         if self.error is None or self.side_effect != "none" or self.was_cut:
             return False
-        return self.error.retryable or self.error.code != "backend_error"
+        return self.error.retryable or self.error.code not in ("backend_error", "flow_failed", "undone")
 
 
 class Event(Struct):

@@ -61,3 +61,62 @@ tools:
         order: {type: string}
         cents: {type: integer, minimum: 1}
     request: {method: POST, path: /payments}
+
+  - name: shop.reserve
+    description: Set a product aside.
+    backend: shop
+    effect: write
+    input_schema: {type: object, required: [sku], properties: {sku: {type: string}}}
+    request: {method: POST, path: /reservations}
+    compensation: [{tool: shop.release, arguments: {id: $.result.id}}]
+
+  - name: shop.release
+    description: Cancel a reservation.
+    backend: shop
+    effect: idempotent
+    input_schema: {type: object, required: [id], properties: {id: {type: integer}}}
+    request: {method: DELETE, path: "/reservations/{id}"}
+
+  - name: shop.redeem
+    description: Pay with a gift voucher.
+    backend: shop
+    effect: write
+    input_schema: {type: object, required: [voucher], properties: {voucher: {type: string}}}
+    request: {method: POST, path: /redemptions}
+    compensation: [{tool: shop.refund, arguments: {id: $.result.id}}]
+
+  - name: shop.refund
+    description: Put the money back on a voucher.
+    backend: shop
+    effect: idempotent
+    input_schema: {type: object, required: [id], properties: {id: {type: integer}}}
+    request: {method: DELETE, path: "/redemptions/{id}"}
+
+  - name: shop.ship
+    description: Send a reserved product. The service finds no carrier.
+    backend: shop
+    effect: write
+    input_schema:
+      type: object
+      required: [reservation, country]
+      properties:
+        reservation: {type: integer}
+        country: {type: string}
+    request: {method: POST, path: /parcels}
+
+flows:
+  - name: shop.checkout
+    description: Reserve a product, pay for it with a voucher, and ship it.
+    input_schema:
+      type: object
+      required: [sku, voucher, country]
+      properties:
+        sku: {type: string}
+        voucher: {type: string}
+        country: {type: string}
+    steps:
+      - {id: reserve, tool: shop.reserve, arguments: {sku: $.input.sku}}
+      - {id: pay, tool: shop.redeem, arguments: {voucher: $.input.voucher}}
+      - id: ship
+        tool: shop.ship
+        arguments: {reservation: $.steps.reserve.id, country: $.input.country}

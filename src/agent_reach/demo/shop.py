@@ -2,6 +2,7 @@
 
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -19,6 +20,9 @@ class Shop(ThreadingHTTPServer):
         self.orders: list[Any] = []
         self.payments: list[Any] = []
         self.shipping_requests = 0
+        self.reservations: dict[int, Any] = {}
+        self.redemptions: dict[int, Any] = {}
+        self.numbers = count(1)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -45,9 +49,22 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if self.path == "/payments":
             self.server.payments.append(body)  # and no reply
-            return
-        self.server.orders.append(body)
-        self._reply(201, {"order": len(self.server.orders), **body})
+        elif self.path == "/parcels":
+            self._reply(422, {"error": f"no carrier delivers to {body['country']}"})
+        elif self.path == "/orders":
+            self.server.orders.append(body)
+            self._reply(201, {"order": len(self.server.orders), **body})
+        else:
+            number = next(self.server.numbers)
+            self._kept(self.path)[number] = body
+            self._reply(201, {"id": number})
+
+    def do_DELETE(self) -> None:
+        path, _, number = self.path.rpartition("/")
+        self._reply(200 if self._kept(path).pop(int(number), None) else 404, {})
+
+    def _kept(self, path: str) -> dict[int, Any]:
+        return self.server.reservations if path == "/reservations" else self.server.redemptions
 
     def _reply(self, status: int, value: Any) -> None:
         body = json.dumps(value).encode()

@@ -76,6 +76,12 @@ class _Tour:
             await self._call("shop.pay", {"order": "A-17", "cents": 2250}, expect="outcome_unknown")
         self._count("Charges on the card", len(self._shop.payments), expect=1)
 
+        self._scene("A checkout whose last step fails: the steps before it are undone, the last one first")
+        order = {"sku": "POT-3", "voucher": "GIFT-60", "country": "AQ"}
+        await self._call("shop.checkout", order, expect="flow_failed")
+        self._count("Reservations and redemptions that the shop made", next(self._shop.numbers) - 1, expect=2)
+        self._count("Those that remain", len(self._shop.reservations | self._shop.redemptions), expect=0)
+
     def _scene(self, title: str) -> None:
         self._scenes += 1
         click.secho(f"\n{self._scenes}. {title}", bold=True)

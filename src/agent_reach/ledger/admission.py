@@ -57,6 +57,8 @@ async def _meet_twins(ledger: Ledger, draft: Row, deadline: float) -> Answered |
         linked = await ledger.follow(linked)
         return Answered(answers.replayed(linked), linked) if linked.state == "linked" else None
     for last in twins:
+        if last.is_open_run:
+            return Answered(answers.replayed(last), last)
         if last.state == "unknown" or last.is_held_elsewhere:
             if (now := await ledger.follow(last)).guards_until != last.guards_until:
                 return None

@@ -15,7 +15,7 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _how_to_check(call_id: str) -> str:
+def how_to_check(call_id: str) -> str:
     return f'To check later, call get_call with call_id "{call_id}".'
 
 
@@ -23,7 +23,7 @@ def current(row: Row) -> InvocationResponse:
     """The answer as it stands now."""
     response = row.response() or failure(
         "in_progress",
-        f"This call is still running. Do not report success yet. {_how_to_check(row.id)}",
+        f"This call is still running. Do not report success yet. {how_to_check(row.id)}",
         status="pending",
         side_effect="unknown",
         retry_after_ms=1000,
@@ -43,7 +43,7 @@ def checkable(response: InvocationResponse, call_id: str) -> InvocationResponse:
     if response.error and response.status in ("pending", "unknown"):
         said = _ADVICE.sub("", response.error.message)
         tell = _TELL if response.status == "unknown" else ""
-        response.error.message = f"{said}{tell} {_how_to_check(call_id)}"
+        response.error.message = f"{said}{tell} {how_to_check(call_id)}"
     return response
 
 
@@ -99,7 +99,7 @@ def awaiting_approval(call_id: str, reason: str, expires: float) -> InvocationRe
     return failure(
         "approval_pending",
         f"Nothing has been done yet: {reason}. Once a person approves, the call runs by itself, so do not "
-        f"send it again. Tell the user that it awaits approval. {_how_to_check(call_id)}",
+        f"send it again. Tell the user that it awaits approval. {how_to_check(call_id)}",
         status="pending",
         details={"reason": reason, "expires_at": timestamp(expires)},
     )
@@ -107,6 +107,11 @@ def awaiting_approval(call_id: str, reason: str, expires: float) -> InvocationRe
 
 def denied(why: str) -> InvocationResponse:
     return failure("denied", f"This call was not made: {why}. Tell the user, and do not retry unasked.")
+
+
+def undone(by: str) -> InvocationResponse:
+    message = "This call succeeded, and was later undone. To do it again, use a new key or correlation_id."
+    return failure("undone", message, details={"undone_by": by})
 
 
 def store_unavailable(reason: Exception) -> InvocationResponse:

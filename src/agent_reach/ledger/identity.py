@@ -26,3 +26,7 @@ def canonical(value: Any) -> bytes:
 
 def digest(labels: tuple[str | None, ...], content: bytes = b"") -> bytes:
     return blake2b(encode_sorted(labels) + content, digest_size=16).digest()
+
+
+def chain_of(caller: str, user: str | None, correlation_id: str) -> bytes:
+    return digest((caller, user, "chain", correlation_id))

@@ -13,7 +13,7 @@ from ..core.response import InvocationResponse
 from ..core.verdicts import is_followed
 from ..store.database import InDoubt
 from . import answers
-from .row import NEVER, RUNNING, Row, State, Steps, ends_wait
+from .row import NEVER, RESUMED, RUNNING, Row, State, Steps, ends_wait
 from .store import LedgerStore
 
 # Gives a row's next version, or None to leave it.
@@ -205,6 +205,8 @@ class Ledger:
             due = now + self.settings.approval_ms / 1000
             answer = answers.awaiting_approval(row.id, "it must be approved again after a restart", due)
             return self.steps.move(row, "held", now, answer, why, owner="", approved=False, due=due)
+        if row.state == "sent" and row.backend == RESUMED:
+            return self.steps.move(row, "working", now, answers.current(row), why, owner="", due=NEVER)
         answer = answers.interrupted(row)
         due = now if answer.status == "unknown" else NEVER
         return self.steps.move(row, _state_for(answer), now, answer, why, owner="", due=due)

@@ -1,5 +1,6 @@
 """One call in the ledger, and the steps that it may take."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -20,6 +21,10 @@ OnRepeat = Literal["confirm", "allow", "free"]
 NEVER = 1e18
 RUNNING = ("claimed", "sent")
 WAITING = ("held", "queued", "working", "unknown", "linked")  # with no lease, and perhaps for days
+ENDED = ("succeeded", "failed", "released")
+RESUMED = "the flow engine"  # the backend of calls that go on after their gateway has stopped
+
+_PASSED_ON = re.compile(r"\w+: (?:passed on to \S+ )?as ([0-9a-f]{32})").fullmatch
 
 # Only its sender's proof that nothing left leads from `sent` back to a state that can send.
 _NEXT: dict[State, tuple[State, ...]] = {
@@ -30,6 +35,7 @@ _NEXT: dict[State, tuple[State, ...]] = {
     "working": ("succeeded", "failed", "released", "unknown"),  # begun, and the work queue will end it
     "unknown": ("succeeded", "failed", "released", "linked", "working"),
     "linked": ("succeeded", "failed", "released"),  # passed on to a call that has not ended yet
+    "succeeded": ("failed",),  # it was undone
 }
 
 
@@ -52,6 +58,7 @@ class Row(Struct, kw_only=True, gc=False):
     looks_for_twin: bool
     arguments: bytes  # with sensitive fields masked
     sealed: bytes | None = None  # the real arguments, encrypted, if that masked any
+    chain: bytes | None = None  # the same for a caller's calls under one correlation id
     created: float
 
     state: State
@@ -81,6 +88,16 @@ class Row(Struct, kw_only=True, gc=False):
     def is_held_elsewhere(self) -> bool:
         """Whether another gateway has it, and has not sent it yet."""
         return self.state == "working" and self.side_effect == "none"
+
+    @property
+    def is_open_run(self) -> bool:
+        return self.state == "working" and self.backend == RESUMED
+
+    @property
+    def passed_to(self) -> str:
+        """The call that a policy or a fallback passed this one on to, if any."""
+        found = (_PASSED_ON(what) for _, what in self.timeline())
+        return next((match[1] for match in found if match), "")
 
     def response(self) -> InvocationResponse | None:
         return decode_answer(self.answer) if self.answer else None
@@ -134,7 +151,7 @@ class Steps:
         return amended
 
     def _guards_until(self, row: Row) -> float:
-        if row.state in ("claimed", "held", "queued", "linked") or row.is_held_elsewhere:
+        if row.state in ("claimed", "held", "queued", "linked") or row.is_held_elsewhere or row.is_open_run:
             return NEVER
         if row.on_repeat == "free":
             return 0

@@ -35,6 +35,9 @@ class LedgerStore(Protocol):
 
     async def by_key(self, key: bytes) -> Row | None: ...
 
+    async def chained(self, chain: bytes, limit: int) -> list[Row]:
+        """In the order in which they were made."""
+
     async def free_key(self, row: Row) -> None:
         """Takes a row's key from it, for another call to use."""
 

@@ -41,6 +41,10 @@ MIGRATIONS = [
         "ALTER TABLE owners ADD COLUMN server_started REAL NOT NULL DEFAULT 0",
         "ALTER TABLE owners ADD COLUMN last_seq INTEGER",
     ],
+    [
+        "ALTER TABLE calls ADD COLUMN chain BLOB",
+        "CREATE INDEX calls_by_chain ON calls (chain) WHERE chain IS NOT NULL",
+    ],
 ]
 _TWIN_INDEXES = ("on_repeat = 'confirm'", "on_repeat != 'confirm' AND guards_until > 0")
 
@@ -89,6 +93,9 @@ class LedgerTable(ABC):
 
     async def by_key(self, key: bytes) -> Row | None:
         return next(iter(await self._rows("key = ?", key)), None)
+
+    async def chained(self, chain: bytes, limit: int) -> list[Row]:
+        return await self._rows("chain = ? ORDER BY seq LIMIT ?", chain, limit)
 
     async def free_key(self, row: Row) -> None:
         free = "UPDATE calls SET key = NULL WHERE id = ?"

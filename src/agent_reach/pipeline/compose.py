@@ -78,7 +78,7 @@ def _compose(
     tool: Tool, services: Services, guard: Callable[[], AbstractContextManager[None]], verbose: bool
 ) -> Path | None:
     stages, names, sender = [], None, None
-    for build in ORDER:
+    for build in ORDER if tool.adapter.sends else ORDER[: ORDER.index(ledger.sent_stage)]:
         with guard():
             if stage := build(tool, services):
                 stages.append(stage)

@@ -18,8 +18,8 @@ from ..core.response import InvocationResponse
 from ..core.verdicts import is_followed
 from ..ledger import answers
 from ..ledger.admission import Answered, admit
-from ..ledger.identity import digest
-from ..ledger.row import Row
+from ..ledger.identity import chain_of, digest
+from ..ledger.row import RESUMED, Row
 from ..mapping.projection import Fields
 from ..mapping.template import check_names
 from ..redaction.marks import Marks
@@ -120,7 +120,7 @@ class _Recorder:
         self._services = services
         self._ledger = services.ledger
         self._keeper = services.keeper
-        self._gated = bool(tool.spec.approval or tool.spec.precondition)
+        self._gated = bool(tool.spec.approval or tool.spec.precondition or not tool.adapter.sends)
         self._reconciler = Reconciler(tool, services) if tool.spec.reconcile else None
         known = tool.argument_names  # a fault in the schema is not one of identity_fields
         with under("identity_fields"):
@@ -177,6 +177,7 @@ class _Recorder:
             key = digest((caller, user, "correlation", request.correlation_id), fingerprint)
         else:
             key = digest((caller, user, "key", request.idempotency_key)) if request.idempotency_key else None
+        chain = not request.asked and request.correlation_id  # a substitute is found through the first call
         return Row(
             id=request.call_id,
             caller=caller,
@@ -192,6 +193,7 @@ class _Recorder:
             twin=twin,
             looks_for_twin=not request.has_own_key,
             arguments=encode(request.arguments),
+            chain=chain_of(caller, user, chain) if chain else None,
             created=now,
             state="claimed" if self._gated else "sent",
             owner=self._ledger.store.owner,
@@ -218,6 +220,11 @@ class _Recorder:
             with suppress(StoreUnavailable):
                 await self._ledger.interrupt(entry.row)
             raise
+        if (
+            entry.row.backend == RESUMED and entry.row.state != "claimed"
+        ):  # its run keeps the row from here on
+            self._keeper.answered()
+            return response
         return await self._record(request, entry.row, response)
 
     async def _as_first_given(self, answered: Answered) -> InvocationResponse:

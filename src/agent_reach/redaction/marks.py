@@ -61,6 +61,10 @@ class Marks:
                 found.append((_fold(parent), _fold(name)))
         return cls(found)
 
+    @classmethod
+    def named(cls, names: Iterable[str]) -> "Marks":
+        return cls((_ANY, _fold(name)) for name in names)
+
     def joined(self, other: "Marks") -> "Marks":
         return Marks(self._marks | other._marks)
 
@@ -68,6 +72,9 @@ class Marks:
         """For fields that are renamed and moved: a mark holds for both names, wherever they stand."""
         renamed = [_fold(name) for pair in aliases if any(map(self.names, pair)) for name in pair]
         return Marks((_ANY, name) for name in (*self._names, *renamed))
+
+    def __iter__(self) -> Iterator[Mark]:
+        return iter(self._marks)
 
     def __bool__(self) -> bool:
         return bool(self._marks)

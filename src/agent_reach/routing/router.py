@@ -4,7 +4,7 @@ An action that policies match is treated as a tool of its own, whose adapter is 
 writes have one row in the ledger whichever target serves them, and a repeat can't reach a second one.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -31,6 +31,8 @@ from .route import Route
 
 _DEADLINE_MS = 120_000  # for waiting on a repeat; each target has its own deadline
 
+Compensate = Callable[[InvocationRequest, InvocationResponse], Awaitable[None]]
+
 
 class _Policies(Adapter):
     def bind(self, tool: Binding) -> Sender:
@@ -47,7 +49,8 @@ async def _run_route(request: InvocationRequest) -> InvocationResponse:
 
 
 class Router:
-    def __init__(self, config: Config, services: Services) -> None:
+    def __init__(self, config: Config, services: Services, compensate: Compensate) -> None:
+        self._compensate = compensate
         self.policies: list[Policy] = []
         for spec, source in config.policies:
             with source.catching():
@@ -75,7 +78,10 @@ class Router:
             response = await self._services.invoke(request)
         else:
             return stamped(self._no_route(action, request), action.action_type)
-        return expectation.judge(response) if expectation else response
+        response = expectation.judge(response) if expectation else response
+        if not response.ok and any(policy.spec.on_failure for policy in policies):
+            await self._compensate(request, response)
+        return response
 
     def _compose(self, action_type: str, effect: Effect, on_repeat: OnRepeat) -> Handler:
         spec = ToolSpec(name=action_type, effect=effect, deadline_ms=_DEADLINE_MS)

@@ -13,6 +13,7 @@ from .calls import CallRoutes
 from .connect import ConnectRoutes
 from .connection import Connection
 from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answer
+from .flows import FlowRoutes
 from .instances import InstanceRoutes
 from .mcp.http import McpEndpoint
 from .openapi import describe_api
@@ -35,6 +36,7 @@ class App:
         self._rest += [*self._auditor.routes, *self._sign_in.routes]
         for routes in (ActionRoutes, InstanceRoutes, ParsingRoutes, PublishingRoutes, SearchRoutes):
             self._rest += routes(gateway).routes
+        self._rest += FlowRoutes(gateway).routes
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)
         self._rest.append(description)

@@ -1,0 +1,55 @@
+"""An operator's decision on a run. It travels as the note that wakes the run, on whichever process."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct, json
+
+from ..core.response import failure
+from .calling import Calling
+from .run import Run
+from .undos import kept
+
+Verb = Literal["retry", "dismiss"]
+
+
+class Note(Struct):
+    verb: Verb
+    why: str
+    after: int  # the number of decisions before it
+
+
+async def objection(run: Run, verb: Verb, calling: Calling) -> str | None:
+    """Why the decision doesn't fit the run as it stands."""
+    blocking = run.blocking()
+    if run.state == "review" and blocking:
+        unbound = verb == "retry" and not blocking[1].key
+        return "there is no call that it could make. Do that by hand, then dismiss it" if unbound else None
+    if run.state == "parked" and blocking:
+        row = await calling.row_of(blocking[1]) if blocking[1].key else None
+        if verb == "retry" and row and (row.state, row.effect) == ("unknown", "idempotent"):
+            return None
+        return f"it is parked, because {run.reason}. Decide on that with `agent-reach review {run.awaits}`"
+    return f"its state is {run.state}"
+
+
+async def apply_decision(run: Run, text: str, calling: Calling, note: Callable[[str], None]) -> None:
+    decision = json.decode(text, type=Note) if text else None
+    blocking = run.blocking()
+    if not (decision and blocking and decision.after == run.decisions):
+        return
+    run.decisions += 1
+    if await objection(run, decision.verb, calling):  # the run has moved on since
+        return
+    step, call = blocking
+    note(decision.why)
+    if decision.verb == "retry":
+        # A new key only where the old one is spent. Under the old one, the ledger knows what is safe.
+        row = await calling.row_of(call)
+        call.attempt += bool(row and row.state == "failed")
+        call.state, call.began, call.call_id, call.error, call.side_effect = "waiting", 0, "", None, "none"
+    elif call is step:
+        step.state, step.undos = "failed", [kept(f"Its outcome is unknown, and {decision.why}.")]
+        step.error = failure("outcome_unknown", "Nobody can say whether it took effect.").error
+    else:
+        call.state, call.why_kept = "kept", f"{call.tool} did not undo it, and {decision.why}."

@@ -1,0 +1,203 @@
+"""Keeps runs on the work queue, and keeps the ledger's row of each in step with it."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..core import trace
+from ..core.jsontext import encode
+from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse, failure
+from ..ledger import answers
+from ..ledger.row import NEVER, Row, State
+from ..pipeline.stage import Services
+from ..redaction.marks import Marks
+from ..store.database import StoreUnavailable
+from ..work.item import Item, Outcome, done, later, park
+from .answers import answer_for, kept_in
+from .calling import Calling
+from .course import Course
+from .decisions import apply_decision
+from .run import ENDED, Run, Step
+from .tool import FlowTool
+from .undos import Undos
+
+log = logging.getLogger("agent_reach")
+
+
+class _Waiting(NamedTuple):
+    """The call that began a run in this process."""
+
+    request: InvocationRequest
+    admitted: asyncio.Future[bool]
+    answer: asyncio.Future[InvocationResponse]
+
+
+class Runner:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._ledger = services.ledger
+        self._retention_s = services.ledger.settings.retention_ms / 1000
+        self.items = services.work.register("flow", Run, self._handle)
+        self.undos = Undos(services, self._completed)
+
+    async def _completed(self, run_id: str) -> Run | None:
+        item = await self.items.get(run_id)
+        return item.state if item and item.state.state == "completed" else None
+
+    def new_run(self, request: InvocationRequest, steps: list[Step]) -> Run:
+        return Run(
+            id=request.call_id,
+            tool=request.tool,
+            caller=request.caller.name,
+            user=request.user,
+            grant=request.caller.grant,
+            hops=request.hops,
+            outer=request.parent_id,
+            input=request.arguments,
+            trace=trace.inherited(request),
+            steps=steps,
+            timeline=[(self._ledger.clock(), "began")],
+        )
+
+    async def start_flow(self, tool: FlowTool, request: InvocationRequest) -> InvocationResponse:
+        if missing := tool.missing():
+            message = f"{tool.name} needs {missing}, which is not being served now. Nothing was done."
+            return failure("backend_unavailable", message, retryable=True)
+        steps = [
+            Step(
+                id=spec.id,
+                tool=spec.tool,
+                key=f"step {number} of {request.call_id}",
+                spec=spec,
+                tool_compensation=called.spec.compensation,
+                ledgered=called.ledgered,
+            )
+            for number, spec in enumerate(tool.flow.steps)
+            if (called := tool.called[spec.tool])
+        ]
+        run = self.new_run(request, steps)
+        run.output, run.marks = tool.flow.output, list(tool.marks_for(request))
+        run.own_marks = list(tool.own_marks.joined(request.marks or Marks()))
+        if not tool.ledgered:
+            return await self._read(run, request)
+        if steps[0].ledgered:  # it is stored with the run, which saves a commit
+            steps[0].began = self._ledger.clock()
+        return await self.start(run, request)
+
+    async def _read(self, run: Run, request: InvocationRequest) -> InvocationResponse:
+        """A flow of reads has nothing to resume or undo, so nothing of it is stored."""
+        calling = Calling(self._services, run, request.caller, request.headers)
+        try:
+            async with asyncio.timeout(request.deadline - monotonic()):
+                await Course(self._services, run, calling, self.undos, partial(asyncio.sleep, 0)).advance()
+        except TimeoutError:
+            return failure("timeout", f"{run.tool} did not end in time. Try again.", retryable=True)
+        if run.state not in ENDED:
+            return failure("flow_failed", f"{run.tool} only reads, so it can't wait, and {run.reason}.")
+        return answer_for(run)
+
+    async def start(self, run: Run, request: InvocationRequest) -> InvocationResponse:
+        """The run is stored before its call is marked `sent`, and takes no step until then. So a crash
+        leaves either a call that provably did nothing, or one that will be finished."""
+        entry, loop = request.entry, self._services.keeper.loop
+        waiting, sent = _Waiting(request, loop.create_future(), loop.create_future()), None
+        try:
+            if await self.items.run(run.id, run, lane=run.tool, status=run.state, context=waiting):
+                sent = await self._ledger.mark_sent(entry.row)
+        except StoreUnavailable as error:
+            return answers.store_unavailable(error)
+        finally:
+            waiting.admitted.set_result(sent is not None)
+        if sent is None:
+            return answers.interrupted(entry.row)
+        entry.row = sent
+        await asyncio.wait([waiting.answer], timeout=request.deadline - monotonic())
+        if not waiting.answer.cancel():
+            return waiting.answer.result()
+        answer = answer_for(replace(run, state="compensating" if run.rolling_back else "running"))
+        with suppress(StoreUnavailable):
+            await self._publish(sent, answer, ended=False, only_first=True)
+        return answer
+
+    async def _handle(self, item: Item[Run]) -> Outcome:
+        run, waiting = item.state, item.context
+        if waiting:
+            row = waiting.request.entry.row if await waiting.admitted else None
+            caller, headers = waiting.request.caller, waiting.request.headers
+        else:
+            await self._ledger.recover()
+            row = await self._ledger.store.get(run.id)
+            caller, headers = await self._services.callers.restore(run.caller, run.user, run.grant), None
+        if not run.admitted and row and row.state == "claimed":
+            return later(1)
+        if not run.admitted and not (row and row.state in ("sent", "working")):
+            return done()
+        run.admitted = True
+
+        async def publish() -> InvocationResponse:
+            nonlocal row
+            answer = answer_for(run)
+            row = row and await self._publish(row, answer, ended=run.state in ENDED)
+            return answer
+
+        async def save() -> None:
+            await item.save(run.state)
+            if not waiting or waiting.answer.done():
+                await publish()
+
+        if run.state not in ENDED:
+            calling = Calling(self._services, run, caller, headers)
+            course = Course(self._services, run, calling, self.undos, save)
+            await apply_decision(run, item.note, calling, course.note)
+            await course.advance()
+            await item.save(run.state)
+        answer = await publish()
+        if waiting and not waiting.answer.done():
+            waiting.answer.set_result(answer)
+        if run.outer and not waiting and run.state not in ENDED:  # its answer says how this one stands
+            await self.items.wake(run.outer)
+        await self._tell_a_person(run)
+        if run.state in ENDED:
+            return done(run.state, self._retention_s)
+        # An unknown call may expire from the ledger, which wakes nobody.
+        return park(run.state, run.awaits, self._retention_s if run.awaits else NEVER)
+
+    async def _publish(
+        self, row: Row, answer: InvocationResponse, *, ended: bool, only_first: bool = False
+    ) -> Row:
+        """Until the run ends its row is `working`, which no lease or sweep ever touches."""
+        steps, now = self._ledger.steps, self._ledger.clock()
+        state: State = "succeeded" if answer.ok else "released" if answer.never_sent else "failed"
+
+        def step(row: Row) -> Row | None:
+            if row.state not in ("sent", "working") or (only_first and row.state != "sent"):
+                return None
+            if ended or row.state == "sent":
+                return steps.move(row, state if ended else "working", now, answer, due=NEVER)
+            text = encode(answer)
+            changes = {"answer": text, "side_effect": answer.side_effect, "due": NEVER}
+            return None if row.answer == text else steps.amend(row, **changes)
+
+        return await self._ledger.change(row, step) or row
+
+    async def _tell_a_person(self, run: Run) -> None:
+        """The run is let go of only after this, so a crash can repeat a notice but not lose one."""
+        if run.state == "review":
+            event, subject = "flow_needs_review", f"{run.tool} needs review"
+            text = f"A run of {run.tool} has stopped, and can't be finished or undone without a person."
+        elif run.state == "compensated" and (kept := kept_in(run)):
+            event, subject = "effects_kept", f"{run.tool} was not undone in full"
+            effects = " ".join(f"{entry['step']} (call {entry['call_id']}): {entry['why']}" for entry in kept)
+            text = f"A run of {run.tool} was compensated, but these effects stay. {effects}"
+        else:
+            return
+        text += f" See `agent-reach flows {run.id}`."
+        log.warning("%s", text)
+        facts = {"event": event, "call_id": run.id, "tool": run.tool, "caller": run.caller}
+        await self._services.announcer.send(subject, text, facts)
