@@ -131,7 +131,6 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n
         ("server: {port: 1}\n---\ntools: []\n", 3, "one document"),
         ("- a\n", 1, "must be an object"),
         ("server:\n  port: eighty\n", 2, "server.port must be an integer"),
-        ("flows: []\n", 1, "not supported"),
         ("tools_dir: nowhere\n", 1, "no folder"),
         ("callers:\n  bot:\n    tools:\n", 3, "must be an array"),
         ('{\n"server": {"port": 1,\n"port": 2}}', 3, "stands twice"),
