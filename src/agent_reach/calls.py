@@ -266,7 +266,7 @@ class Calls:
 
     async def _settle(self, row: Row, answer: InvocationResponse, why: str) -> Row | None:
         if tool := self._services.registry().find(row.tool):
-            self._services.cache.clear(tool.areas)
+            await self._services.cache.clear(tool.areas)
         return await self._ledger.settle(row, answer, why)
 
     async def _answer(self, row: Row) -> InvocationResponse:

@@ -16,6 +16,7 @@ from .adapters.base import Adapter
 from .audit.log import AuditLog
 from .builtins import builtin_tools, call_tool
 from .calls import Calls
+from .cluster.cluster import Cluster
 from .config.load import Config, load
 from .config.source import SpecError
 from .core import jsontext
@@ -60,8 +61,10 @@ class Gateway:
     def __init__(self, config: Config, *, caller: str | None = None, verbose: bool = False) -> None:
         self.limits = config.settings.limits
         self.outbound = Outbound.of(config)
+        self.cluster = Cluster.of(config)
         self.callers = Callers(config)
         self.audit = AuditLog(config.store)
+        self.draining = False  # it still serves, but asks load balancers to choose another
         self._verbose = verbose
         store, kept = config.store, config.settings.ledger
         self._ledger = Ledger(open_ledger(store, kept), kept, store.now)
@@ -70,7 +73,7 @@ class Gateway:
         self.services = Services(
             limits=self.limits,
             callers=self.callers,
-            results=ResultStore(config.settings.results),
+            results=ResultStore(config.settings.results, self.cluster),
             ledger=self._ledger,
             keeper=self._keeper,
             sealer=sealer,
@@ -80,8 +83,9 @@ class Gateway:
             registry=lambda: self.registry,
             invoke=self.invoke,
             invoke_tool=self._invoke_tool,
-            cache=ReadCache(config.settings.results),
-            sessions=Sessions(config.settings.sessions),
+            cache=ReadCache(self.cluster),
+            cluster=self.cluster,
+            sessions=Sessions(config.settings.sessions, self.cluster.board),
             budgets=Budgets(config.store),
         )
         self.calls: Calls = Calls(self.services)
@@ -120,6 +124,7 @@ class Gateway:
 
     async def __aenter__(self) -> Self:
         try:
+            await self.cluster.open()
             await self._snapshot.start()
         except BaseException:
             await self.__aexit__(None, None, None)
@@ -171,6 +176,7 @@ class Gateway:
         self.sessions.wanted = [source for tool in bound for source in tool.bindings.values()]
         if registry.find(chains.SPEC.name):  # another process may leave a run for this one to finish
             self.services.work.start()
+        self.services.cache.is_used |= self._snapshot.caches()
         for listener in self.on_tools_changed:
             listener()
 
@@ -185,6 +191,7 @@ class Gateway:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
         await asyncio.gather(*map(close_backend, self.backends.values()), self.services.budgets.close())
+        await self.cluster.close()
         await asyncio.gather(
             self.finder.close(), self.outbound.close(), self.callers.stored.close(), self.audit.close()
         )
@@ -359,6 +366,8 @@ class Gateway:
             "search": self.finder.health(),
             "backends": backend_health(backends),
         }
+        if self.cluster.is_shared:
+            modules["cluster"] = self.cluster.health()
         healthy = all(module["status"] == "ok" for module in modules.values())
         return {"status": "ok" if healthy else "degraded", "modules": modules}
 

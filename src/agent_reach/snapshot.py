@@ -7,6 +7,7 @@ from dataclasses import replace
 from .adapters import create_adapter
 from .adapters.base import Adapter
 from .config.load import Config, DeclaredTool
+from .config.policy import LOCAL_CACHE
 from .core.nearest import did_you_mean
 from .flows.checks import Checker
 from .flows.service import Flows
@@ -94,9 +95,14 @@ class Snapshot:
         except BaseException:
             await self.discard()
             raise
-        for backend in self._new_backends:
-            if backend.fleet:
-                backend.fleet.start()
+        await asyncio.gather(*(backend.fleet.start() for backend in self._new_backends if backend.fleet))
+
+    def caches(self) -> bool:
+        """Whether a tool or a policy may keep an answer."""
+        policies = (policy for policy, _ in self.config.policies)
+        return any(tool.spec.cache for tool in self.registry.every_version) or any(
+            LOCAL_CACHE in (policy.target, *policy.fallback) for policy in policies
+        )
 
     def _check_references(self) -> None:
         registry = self.registry

@@ -109,7 +109,7 @@ async def test_what_belongs_to_a_backend_or_a_limit_survives_a_reload(tmp_path, 
     backend.script("/held", gate := Gate())
     limited = tool("limited", rate_limit={"per_second": 0.001, "burst": 1})
     async with embedded(tmp_path, None, limited, tool("held", path="/held")) as gateway:
-        gateway.backends["api"].fleet.renew("one", Registration(url=backend.url))
+        await gateway.backends["api"].fleet.register("one", Registration(url=backend.url))
         assert (await gateway.call("limited")).ok
         in_flight = asyncio.create_task(gateway.call("held"))
         await eventually(lambda: backend.at("/held"))

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import msgspec
 
+from ..cluster.cluster import Cluster
+from ..cluster.limits import bucket_for
 from ..config.load import Config
 from ..config.settings import IssuerSettings
 from ..core.caller import LOCAL, Caller, wildcards
@@ -66,6 +68,7 @@ class Callers:
         self.issuers = checked_issuers(config)
         self.stored = KeyStore(config.state_dir)
         self.await_restart = False
+        self._cluster = Cluster.of(config)
         self._configured = config.callers
         self._buckets: dict[str, TokenBucket] = {}
         self._token_buckets: dict[tuple[str, str | None], TokenBucket] = {}
@@ -74,7 +77,7 @@ class Callers:
         for name, settings in config.callers.items():
             self.by_name[name] = Caller(name, settings.scopes, settings.tools)
             if settings.rate_limit:
-                self._buckets[name] = TokenBucket(settings.rate_limit)
+                self._buckets[name] = bucket_for(self._cluster, settings.rate_limit, "caller", name)
             if settings.key:
                 with config.source.at("callers", name, "key").catching():
                     self.keys[name] = secrets.reference(settings.key)
@@ -140,7 +143,9 @@ class Callers:
         if not (limit := self.issuers[caller.issuer].rate_limit):
             return None
         buckets, owner = self._token_buckets, (caller.name, caller.user)
-        buckets[owner] = bucket = buckets.pop(owner, None) or TokenBucket(limit)
+        buckets[owner] = bucket = buckets.pop(owner, None) or bucket_for(
+            self._cluster, limit, "token", *owner
+        )
         if len(buckets) > _MAX_TOKEN_BUCKETS:
             del buckets[next(iter(buckets))]
         return bucket

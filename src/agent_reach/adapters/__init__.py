@@ -2,8 +2,12 @@
 
 from importlib import import_module
 
+from msgspec.structs import replace
+
+from ..cluster.cluster import Cluster
 from ..config.load import Config
-from ..config.source import Source
+from ..config.settings import BackendSettings
+from ..config.source import Source, SpecError
 from ..core.nearest import did_you_mean
 from .base import Adapter
 
@@ -41,5 +45,20 @@ def create_adapter(name: str, source: Source, config: Config) -> Adapter | None:
     adapter: type[Adapter] = getattr(import_module(module, __name__), attribute)
     settings = source.parse(adapter.settings_type)
     with source.catching():
-        return adapter(name, settings, source, config) if settings else None
+        return adapter(name, _for_this_worker(settings, config), source, config) if settings else None
     return None
+
+
+def _for_this_worker(settings: BackendSettings, config: Config) -> BackendSettings:
+    """Each worker has its share of a backend's slots, so that together they keep the limit."""
+    if settings.max_concurrency < (workers := config.settings.server.workers):
+        raise SpecError(
+            f"It is too few for {workers} workers to share. Raise it, or lower server.workers.",
+            "max_concurrency",
+        )
+    workers = Cluster.of(config).workers
+    return replace(
+        settings,
+        max_concurrency=settings.max_concurrency // workers,
+        max_queue=-(-settings.max_queue // workers),
+    )

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
+from ..cluster.cluster import Cluster
 from ..config.load import Config, DeclaredTool
 from ..config.settings import BackendSettings
 from ..config.source import Source
@@ -70,6 +71,7 @@ class Adapter(ABC):
         self.source = source
         self.limits = config.settings.limits
         self.outbound = Outbound.of(config)
+        self.cluster = Cluster.of(config)
         self.secrets = self.outbound.secrets()
         self.oauth: OAuth | None = None
         self.home: Owner = LOCAL.name, None  # whose account the gateway uses for its own requests

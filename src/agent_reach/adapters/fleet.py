@@ -2,10 +2,14 @@
 
 import asyncio
 import logging
-from typing import Annotated, NamedTuple, Protocol
+import time
+from contextlib import suppress
+from typing import Annotated, Any, NamedTuple, Protocol
 
-from msgspec import Meta
+from msgspec import Meta, convert, json
 
+from ..cluster.board import CutOff
+from ..cluster.cluster import RETURNED, Cluster
 from ..config.settings import Positive, Section, Text
 from ..config.source import SpecError
 from ..resilience.instances import Instance
@@ -34,6 +38,7 @@ class Members(Protocol):
     """The adapter's side."""
 
     name: str
+    cluster: Cluster
     instances: list[Instance] | None
 
     def open_instance(self, id: str, registration: Registration) -> Instance:
@@ -58,12 +63,66 @@ class Fleet:
         self._check = check
         self._leases: dict[str, _Lease] = {}
         self._probing: asyncio.Task[None] | None = None
+        self._cluster = backend.cluster
+        self._key, self._topic = ("instances", backend.name), f"instance of {backend.name}"
 
-    def start(self) -> None:
+    async def start(self) -> None:
+        if self._cluster.is_shared:
+            self._cluster.on(self._topic, self._hear)
+            self._cluster.on(RETURNED, self._restore)
+            with suppress(CutOff):
+                await self._catch_up()
         if self._check and not self._probing:
             self._probing = asyncio.create_task(self._keep_probing(self._check))
 
-    def renew(self, id: str, registration: Registration) -> None:
+    async def register(self, id: str, registration: Registration | None) -> None:
+        """On every process; None removes it. Raises `SpecError` or `NotAllowed`."""
+        if registration:
+            self._renew(id, registration)
+        else:
+            self._leave(id)
+        if self._cluster.is_shared:
+            with suppress(CutOff):
+                await self._post(id, registration)
+                await self._cluster.announce(self._topic, [id, registration])
+
+    async def _post(self, id: str, registration: Registration | None) -> None:
+        """For the processes that start later."""
+        entry = json.encode([time.time() + self.lease_ms / 1000, registration]) if registration else None
+        await self._cluster.board.write(self._key, {id: entry}, self.lease_ms)
+
+    def _hear(self, message: list[Any]) -> None:
+        id, registration = message
+        if registration:
+            self._adopt(id, convert(registration, Registration))
+        else:
+            self._leave(id)
+
+    async def _catch_up(self) -> set[str]:
+        [entries] = await self._cluster.board.read(self._key)
+        for id, entry in entries.items():
+            ends, registration = json.decode(entry, type=tuple[float, Registration])
+            if ends > time.time() and id not in self._leases:
+                self._adopt(id, registration)
+        return set(entries)
+
+    async def _restore(self, _: None) -> None:
+        """The board may have come back empty."""
+        posted = await self._catch_up()
+        for id, lease in list(self._leases.items()):
+            if id not in posted:
+                await self._post(id, lease.registration)
+
+    def _lapse(self, id: str) -> None:
+        # Its renewals may have gone to another process, which could not pass them on.
+        if self._cluster.board.was_cut_off(within_s=self.lease_ms / 1000):
+            self._renew(id, self._leases[id].registration)
+            return
+        self._leave(id)
+        if self._cluster.is_shared:
+            self._cluster.soon(self._post(id, None))
+
+    def _renew(self, id: str, registration: Registration) -> None:
         """Registers an instance, or extends its lease. At the same URL it keeps its breaker and health."""
         lease = self._leases.get(id)
         if lease and lease.registration.url == registration.url:
@@ -76,12 +135,12 @@ class Fleet:
             )
         else:
             instance = self._backend.open_instance(id, registration)
-            self.leave(id)
+            self._leave(id)
             self._backend.instances = [*(self._backend.instances or ()), instance]
-        timer = asyncio.get_running_loop().call_later(self.lease_ms / 1000, self.leave, id)
+        timer = asyncio.get_running_loop().call_later(self.lease_ms / 1000, self._lapse, id)
         self._leases[id] = _Lease(registration, instance, timer)
 
-    def leave(self, id: str) -> None:
+    def _leave(self, id: str) -> None:
         if lease := self._leases.pop(id, None):
             lease.timer.cancel()
             self._backend.instances = [i for i in self._backend.instances or () if i is not lease.instance]
@@ -90,10 +149,13 @@ class Fleet:
     def take_over(self, earlier: "Fleet") -> None:
         """When a reload replaces a backend, its instances needn't wait for their next heartbeat."""
         for id, lease in earlier._leases.items():
-            try:
-                self.renew(id, lease.registration)
-            except NotAllowed as error:
-                log.warning("The instance %s is dropped: %s", id, error)
+            self._adopt(id, lease.registration)
+
+    def _adopt(self, id: str, registration: Registration) -> None:
+        try:
+            self._renew(id, registration)
+        except (NotAllowed, SpecError) as error:
+            log.warning("The instance %s is dropped: %s", id, error)
 
     async def _keep_probing(self, check: HealthCheck) -> None:
         while True:
@@ -110,8 +172,10 @@ class Fleet:
             log.warning("The instance %s of %s is now %s", instance.id, self._backend.name, after)
 
     async def close(self) -> None:
+        self._cluster.off(self._topic, self._hear)
+        self._cluster.off(RETURNED, self._restore)
         for id in list(self._leases):
-            self.leave(id)
+            self._leave(id)
         if self._probing:
             self._probing.cancel()
             await asyncio.wait([self._probing])

@@ -49,14 +49,13 @@ _ENVELOPE_BYTES = 120
 def handler(results: ResultStore) -> Handler:
     async def retrieve(request: InvocationRequest) -> InvocationResponse:
         arguments = request.arguments
-        opened = results.open(request, arguments["handle"])
-        if opened is None:
+        stored = await results.open(request, arguments["handle"])
+        if stored is None:
             message = "No stored result of yours has this handle; it may have expired. Read the data again."
             return verdicts.refused("not_found", message)
-        stored, value = opened
         path = arguments.get("path") or "$"
         try:
-            selected = await asyncio.to_thread(_selector(path).select_in_time, value)
+            selected = await asyncio.to_thread(_selector(path).select_in_time, stored.value)
         except SpecError as error:
             return verdicts.refused("invalid_arguments", f"path: {error}")
         except TooCostly as error:

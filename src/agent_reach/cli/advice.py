@@ -8,6 +8,8 @@ from ..models import unavailable_models
 def advise(gateway: Gateway) -> None:
     """Adds the warnings to the config's report."""
     config, tools = gateway.config, gateway.registry.tools
+    store = config.settings.store
+    several = config.settings.server.workers > 1 or store.redis
     for backend in gateway.backends.values():
         for reason in backend.secrets.unavailable():
             backend.source.at("credential").warn(
@@ -15,6 +17,20 @@ def advise(gateway: Gateway) -> None:
             )
         if backend.instances == []:
             backend.source.warn(f"The backend {backend.name!r} has no `url`, so its instances must register.")
+        if several and backend.source.at("type").value == "mcp" and backend.source.at("command").value:
+            backend.source.warn(
+                f"Each worker and node starts its own {backend.name!r}, so its memory isn't shared."
+            )
+    if store.database and not store.redis:
+        config.source.at("store").warn(
+            "Without store.redis, each node has its own rate limits, cache, sessions, stored results and "
+            "registered instances. Set it before you start a second node."
+        )
+    if store.redis and not store.database:
+        config.source.at("store").warn(
+            "Without store.database the ledger is this state folder's alone, so a node on another folder "
+            "could send a write again. Set it before you start a second node."
+        )
     for path, reason in unavailable_models(config):
         config.source.at(*path).warn(f"{reason} Until then this model is unavailable; tool calls need none.")
     if config.settings.reach.intent_parser.fallback_contact and not config.settings.notify.email:

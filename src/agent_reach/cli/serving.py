@@ -1,6 +1,7 @@
 """`start` and `stdio`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import click
@@ -19,22 +20,57 @@ if TYPE_CHECKING:
 def start(host: str | None, port: int | None, config: str | None, verbose: bool) -> None:
     """Serve REST and MCP over HTTP."""
     import asyncio
+    import os
+    import signal
 
+    from ..gateway import Gateway
     from ..server.listener import listen
+
+    async def serve() -> None:
+        gateway = Gateway.from_config(config, verbose=verbose)
+        hub = gateway.cluster.hub
+        if gateway.config.settings.server.workers > 1 and not hub:
+            given = {"--config": config, "--host": host}
+            arguments = [f"{name}={value}" for name, value in given.items() if value]
+            await _supervise(gateway, host, port, arguments + ["--verbose"] * verbose)
+            return
+        stopping = asyncio.Event()
+        async with gateway:
+            _prepare(gateway, stopping.set)
+            async with listen(gateway, host, port) as (url, key_file):
+                count = sum(not tool.built_in for tool in gateway.registry.tools)
+                if key_file and not gateway.cluster.worker:
+                    click.echo(f"This listener is not loopback, so it needs the key in {key_file}", err=True)
+                if hub:
+                    hub.on_orphaned = lambda: os.kill(os.getpid(), signal.SIGTERM)
+                    await hub.ready(count)
+                with nullcontext() if hub else _served(gateway, url, count):
+                    await stopping.wait()
+
+    common.run(serve())
+
+
+async def _supervise(gateway: "Gateway", host: str | None, port: int | None, arguments: list[str]) -> None:
+    """The gateway is never opened here. Building it has checked the config, once for all workers."""
+    from ..server.listener import bind, url_of
+    from .workers import Supervisor
+
+    settings = gateway.config.settings.server
+    host = host or settings.host
+    with bind(host, settings.port if port is None else port) as listener, ExitStack() as serving:
+        url, supervisor = url_of(listener, host, settings), Supervisor(gateway.config, listener, arguments)
+        on_stop_signal(supervisor.stop)
+        if not await supervisor.run(lambda count: serving.enter_context(_served(gateway, url, count))):
+            raise click.ClickException("A worker could not start.")
+
+
+@contextmanager
+def _served(gateway: "Gateway", url: str, count: int) -> Iterator[None]:
     from .running import announced
 
-    async def serve(gateway: "Gateway") -> None:
-        stopping = asyncio.Event()
-        _prepare(gateway, stopping.set)
-        async with listen(gateway, host, port) as (url, key_file):
-            with announced(gateway.config, url):
-                if key_file:
-                    click.echo(f"This listener is not loopback, so it needs the key in {key_file}", err=True)
-                count = sum(not tool.built_in for tool in gateway.registry.tools)
-                click.echo(f"Agent-Reach serves {count} tools at {url} (MCP: {url}/mcp)")
-                await stopping.wait()
-
-    common.with_gateway(config, serve, verbose=verbose)
+    with announced(gateway.config, url):
+        click.echo(f"Agent-Reach serves {count} tools at {url} (MCP: {url}/mcp)")
+        yield
 
 
 @click.command()
@@ -60,7 +96,7 @@ def _prepare(gateway: "Gateway", stop: Callable[[], None]) -> None:
     from .advice import advise
 
     advise(gateway)
-    for warning in sorted(set(gateway.config.report.warnings)):
+    for warning in () if gateway.cluster.worker else sorted(set(gateway.config.report.warnings)):
         click.echo(f"warning: {warning}", err=True)
     gateway.watch()
     on_stop_signal(stop)

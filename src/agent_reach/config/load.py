@@ -47,6 +47,7 @@ class Config:
     revision: Revision = field(default_factory=Revision)
     changes: dict[str, tuple[ToolKeys, Source]] = field(default_factory=dict)  # published, by tool
     outbound: object = None  # made on first use by `Outbound.of`, a layer above
+    cluster: object = None  # and by `Cluster.of`
 
     @property
     def report(self) -> Report:
@@ -128,6 +129,8 @@ def load(
             config.issuers[name] = issuer
     config.backends = {name: root.at("backends", name) for name in config.settings.backends}
     _check_models(config)
+    if config.settings.server.workers > 1 and os.name != "posix":
+        root.at("server", "workers").fault("Several workers need Linux or macOS. Set it to 1.")
     check_store(config.settings.store, root.at("store"))
     _declare_sections(config, root)
     for entry in root.at("policies").entries():

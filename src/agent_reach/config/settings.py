@@ -25,7 +25,8 @@ class ListenerTls(Section, kw_only=True):
 class ServerSettings(Section, kw_only=True):
     host: Text = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
-    workers: Annotated[int, Meta(ge=1, le=1)] = 1
+    workers: Annotated[int, Meta(ge=1, le=256)] = 1
+    drain_ms: Count = 0
     shutdown_timeout_ms: Count = 30_000
     public_url: Annotated[str, Meta(pattern=r"^https?://[\w.:/~%\[\]-]+$")] | None = None
     tls: ListenerTls | None = None

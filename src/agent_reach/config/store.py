@@ -22,6 +22,8 @@ def check_store(settings: StoreSettings, source: Source) -> None:
             )
     if settings.database and not find_spec("psycopg"):
         source.at("database").fault("PostgreSQL needs psycopg. Install the extra `postgres`.")
+    if settings.redis and not find_spec("redis"):
+        source.at("redis").fault("Redis needs its client. Install the extra `redis`.")
 
 
 def open_store(settings: StoreSettings, folder: Path, state_dir: Path) -> Store:

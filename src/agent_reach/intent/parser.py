@@ -66,10 +66,8 @@ class IntentParser:
             return failure(
                 "invalid_request", "Each of `messages` has a `role` other than tool, and `content`."
             )
-        if bucket := self._gateway.callers.bucket(caller):
-            if wait := bucket.wait(monotonic()):
-                return limited(f"The caller {caller.name!r}", bucket, wait, "caller")
-            bucket.take()
+        if (bucket := self._gateway.callers.bucket(caller)) and (wait := await bucket.admit()):
+            return limited(f"The caller {caller.name!r}", bucket, wait, "caller")
         tools: Tools = (
             CallersTools(self._gateway, caller)
             if request.tools is None

@@ -4,7 +4,6 @@ from ..config.source import under
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
-from ..mapping.selector import MISSING
 from ..mapping.template import check_names
 from ..registry.tool import Tool
 from .stage import Services, Stage
@@ -22,14 +21,12 @@ def stage(tool: Tool, services: Services) -> Stage | None:
             given = request.arguments or {}
             if type(given) is not dict or request.approved:  # an approved call runs as it was approved
                 return await inner(request)
-            wanting = [name for name in sources if given.get(name) in (None, "")]
-            found = {
-                name: services.sessions.recall(request, sources[name], skip_own=skip_own) for name in wanting
-            }
-            request.arguments = given | {name: value for name, value in found.items() if value is not MISSING}
+            wanting = {name: source for name, source in sources.items() if given.get(name) in (None, "")}
+            found = await services.sessions.recall(request, wanting, skip_own=skip_own)
+            request.arguments = given | found
             response = await inner(request)
             if response.error and response.error.code == "invalid_arguments":
-                for name in (name for name in wanting if found[name] is MISSING):
+                for name in (name for name in wanting if name not in found):
                     response.warnings.append(
                         f"{name} comes from {tool.spec.bind[name]}, which this session lacks."
                     )

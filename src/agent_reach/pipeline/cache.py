@@ -33,8 +33,10 @@ def stage(tool: Tool, services: Services) -> Stage | None:
             if request.fresh:
                 return await inner(request)
             key = digest((request.caller.name, request.user, tool.revision), canonical(request.arguments))
-            while (hit := cache.get(key)) is None:
-                stamp = cache.stamp(tool.areas)
+            while True:
+                hit, stamp = await cache.look(key, tool.areas)
+                if hit or not stamp:
+                    return hit or await inner(request)
                 if (flight := flights.get((key, stamp))) is None:
                     break
                 await asyncio.wait([flight], timeout=request.deadline - monotonic())
@@ -42,14 +44,12 @@ def stage(tool: Tool, services: Services) -> Stage | None:
                     return failure("timeout", "The same read is still in flight. Try again.", retryable=True)
                 if shared := flight.result():
                     return as_replay(shared)
-            else:
-                return hit
             flights[key, stamp] = flight = asyncio.Future()
             text = None
             try:
                 response = await inner(request)
                 if response.status == "succeeded":
-                    cache.put(key, response, stamp, ttl_ms)
+                    await cache.put(key, response, stamp, ttl_ms)
                 if response.ok or (response.status == "failed" and not request.timeout_ms):
                     text = encode(response)
                 return response
@@ -68,18 +68,17 @@ def clearing_stage(tool: Tool, services: Services) -> Stage | None:
     if tool.effect == "read":
         return None
 
-    def clear(_: object = None) -> None:
-        services.cache.clear(tool.areas)
+    cache = services.cache
 
     def wrap(inner: Handler) -> Handler:
         async def clearing(request: InvocationRequest) -> InvocationResponse:
-            clear()
+            await cache.clear(tool.areas)
             try:
                 return await inner(request)
             finally:
-                clear()
+                await cache.clear(tool.areas)
                 for attempt in request.late_attempts or ():
-                    attempt.add_done_callback(clear)
+                    attempt.add_done_callback(lambda _: cache.clear_soon(tool.areas))
 
         return clearing
 

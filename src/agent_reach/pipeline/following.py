@@ -59,7 +59,7 @@ async def _finished(
     if row.effect == "read":
         answer.side_effect = "none"
     else:
-        services.cache.clear(tool.areas)
+        await services.cache.clear(tool.areas)
     marks = tool.marks.joined(Marks.masked_in(row.given_arguments())) if row.sealed else tool.marks
     if not marks:
         return answer

@@ -37,7 +37,7 @@ def stage(tool: Tool, services: Services) -> Stage:
                 response = _internal_error(tool)
             if not response.ok and request.session_id and is_step:
                 # Or a later call would bind the id of whatever was found before this one failed.
-                services.sessions.remember(request, None)
+                await services.sessions.remember(request, None)
             response.tool = name
             response.call_id = response.call_id or request.call_id
             response.trace_id = request.trace_id

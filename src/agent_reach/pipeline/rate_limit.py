@@ -1,8 +1,8 @@
 """Token buckets for each caller, and for a tool across callers."""
 
 from math import ceil
-from time import monotonic
 
+from ..cluster.limits import bucket_for
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
@@ -15,7 +15,8 @@ def stage(tool: Tool, services: Services) -> Stage | None:
     by_caller, bucket_of = services.callers.rate_limited, services.callers.bucket
     shared = None
     if rate := tool.spec.rate_limit:  # kept by the gateway, so that a reload refills nothing
-        shared = services.buckets.setdefault((tool.name, rate.per_second, rate.burst), TokenBucket(rate))
+        bucket = bucket_for(services.cluster, rate, "tool", tool.name)
+        shared = services.buckets.setdefault((tool.name, rate.per_second, rate.burst), bucket)
     if not by_caller and not shared:
         return None
 
@@ -23,15 +24,13 @@ def stage(tool: Tool, services: Services) -> Stage | None:
         async def limit(request: InvocationRequest) -> InvocationResponse:
             if request.approved:  # an approved call paid when it was asked for
                 return await inner(request)
-            now, own = monotonic(), bucket_of(request.caller)
-            if own and (wait := own.wait(now)):
+            own = bucket_of(request.caller)
+            if own and (wait := await own.admit()):
                 return limited(f"The caller {request.caller.name!r}", own, wait, "caller")
-            if shared:
-                if wait := shared.wait(now):
-                    return limited(tool.name_for(request), shared, wait, "tool")
-                shared.take()
-            if own:
-                own.take()
+            if shared and (wait := await shared.admit()):
+                if own:
+                    own.refund()
+                return limited(tool.name_for(request), shared, wait, "tool")
             return await inner(request)
 
         return limit

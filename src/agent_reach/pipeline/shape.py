@@ -29,7 +29,7 @@ def stage(tool: Tool, services: Services) -> Stage:
     default_tokens = tool.spec.output_profile.max_tokens or services.results.settings.max_tokens
     bounds_itself = tool.name == "retrieve_result_data"
 
-    def bound(request: InvocationRequest, response: InvocationResponse) -> None:
+    async def bound(request: InvocationRequest, response: InvocationResponse) -> None:
         max_tokens = request.max_tokens or default_tokens
         if response.original is not UNSET and _keep_blocks(response, max_tokens * BYTES_PER_TOKEN):
             return
@@ -40,7 +40,7 @@ def stage(tool: Tool, services: Services) -> Stage:
                 "truncated": True,
                 "message": "This is only part of the result. For the rest, call retrieve_result_data with "
                 "the handle, a path from `omitted`, and its `shown` as the offset.",
-                "handle": services.results.keep(request, text, max_tokens),
+                "handle": await services.results.keep(request, text, max_tokens),
                 "omitted": preview.omitted,
                 "result": preview.value,
             }
@@ -53,11 +53,11 @@ def stage(tool: Tool, services: Services) -> Stage:
                 await projection.apply(response)
                 if response.payload is not whole:
                     response.original = UNSET
-            if request.session_id and response.ok and not tool.built_in:
-                sessions.remember(request, response.payload)
+            if request.session_id and sessions.wanted and response.ok and not tool.built_in:
+                await sessions.remember(request, response.payload)
             if response.payload is not None:
                 if request.for_model or request.max_tokens:
-                    bound(request, response)
+                    await bound(request, response)
                 if response.error:
                     set_aside(response)
             if not request.for_model:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..access.budgets import Budgets
 from ..access.callers import Callers
 from ..audit.log import AuditLog
+from ..cluster.cluster import Cluster
 from ..config.settings import Limits
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
@@ -44,6 +45,7 @@ class Services:
     registry: Callable[[], Registry]  # as it is now
     invoke: Handler  # the entrance to any tool's path
     invoke_tool: Callable[[Tool, InvocationRequest], Awaitable[InvocationResponse]]  # and to one version's
+    cluster: Cluster
     cache: ReadCache
     sessions: Sessions
     budgets: Budgets

@@ -1,5 +1,7 @@
 """A token bucket."""
 
+from time import monotonic
+
 from ..config.settings import RateLimit
 
 
@@ -18,3 +20,12 @@ class TokenBucket:
 
     def take(self) -> None:
         self._tokens -= 1
+
+    async def admit(self) -> float:
+        """Takes a token, or gives the seconds until one is there."""
+        if not (wait := self.wait(monotonic())):
+            self._tokens -= 1
+        return wait
+
+    def refund(self) -> None:
+        self._tokens += 1

@@ -1,40 +1,54 @@
-"""Recent answers to reads. A write doesn't search for entries to clear: it moves a counter that they note."""
+"""Recent answers to reads. A write doesn't search for entries to clear: it removes a mark that they note."""
 
-from collections import Counter
-from collections.abc import Hashable
+import secrets
+from contextlib import suppress
 
-from ..config.settings import ResultSettings
+from ..cluster.board import CutOff
+from ..cluster.cluster import Cluster
 from ..core.jsontext import encode
 from ..core.response import InvocationResponse, decode_answer
-from .memory import Memory
 
 # What a tool reads or writes: its backend, and its group if it has one.
 Areas = tuple[str, ...]
-Stamp = tuple[tuple[str, int], ...]
+
+_MARK_MS = 30 * 86_400_000
 
 
 class ReadCache:
-    def __init__(self, settings: ResultSettings) -> None:
-        self._answers: Memory[tuple[bytes, Stamp]] = Memory(settings.cache_bytes)
-        self._writes: Counter[str] = Counter()
+    """While the board is cut off nothing is cached, since another process's writes can't be heard of."""
 
-    def stamp(self, areas: Areas) -> Stamp:
-        """Taken before a read, so that a write which overlaps it makes its answer stale."""
-        return tuple((area, self._writes[area]) for area in areas)
+    def __init__(self, cluster: Cluster) -> None:
+        self.is_used = False  # until then, a write has nothing to clear
+        self._board, self._soon = cluster.board, cluster.soon
 
-    def clear(self, areas: Areas) -> None:
-        for area in areas:
-            self._writes[area] += 1
+    async def look(self, key: bytes, areas: Areas) -> tuple[InvocationResponse | None, bytes | None]:
+        """The answer if it is there, and a stamp for `put`: a write from now on makes that stale."""
+        keys = [("area", area) for area in areas]
+        try:
+            entry, *marks = await self._board.read(("cache", key.hex()), *keys)
+            if not all(marks):
+                for area in keys:
+                    await self._board.write(area, {"mark": secrets.token_bytes(8)}, _MARK_MS, keep=True)
+                marks = await self._board.read(*keys)
+        except CutOff:
+            return None, None
+        stamp = b"".join(mark["mark"] for mark in marks) if all(marks) else None
+        return as_replay(entry["answer"]) if entry and entry["stamp"] == stamp else None, stamp
 
-    def get(self, key: Hashable) -> InvocationResponse | None:
-        entry = self._answers.get(key)
-        if entry is None or any(self._writes[area] != count for area, count in entry[1]):
-            return None
-        return as_replay(entry[0])
+    async def put(self, key: bytes, answer: InvocationResponse, stamp: bytes | None, ttl_ms: int) -> None:
+        if stamp:
+            with suppress(CutOff):
+                await self._board.write(
+                    ("cache", key.hex()), {"answer": encode(answer), "stamp": stamp}, ttl_ms
+                )
 
-    def put(self, key: Hashable, answer: InvocationResponse, stamp: Stamp, ttl_ms: int) -> None:
-        text = encode(answer)  # a copy, which no caller can change
-        self._answers.put(key, (text, stamp), len(text), ttl_ms)
+    async def clear(self, areas: Areas) -> None:
+        if self.is_used:
+            with suppress(CutOff):  # the board does it when it is back
+                await self._board.drop(*(("area", area) for area in areas))
+
+    def clear_soon(self, areas: Areas) -> None:
+        self._soon(self.clear(areas))
 
 
 def as_replay(text: bytes) -> InvocationResponse:

@@ -118,7 +118,7 @@ class Route:
         if tool:
             return await self._call(policy, tool, self._arguments(policy, target, tool))
         if target.name == LOCAL_CACHE:
-            return self._cached()
+            return await self._cached()
         # Approval then runs the first tool that was down. One whose result missed would miss again.
         failures = self._handover.failures
         outages = [response for response in failures if is_outage(response)]
@@ -143,7 +143,10 @@ class Route:
 
     async def _call(self, policy: Policy, tool: Tool, arguments: Any) -> InvocationResponse:
         cache, track, started = self._services.cache, self._services.policy_tracks[tool.revision], monotonic()
-        stamp = cache.stamp(tool.areas)
+        caching = [p.spec.cache_ttl_ms for p in self._policies if any(t.name == LOCAL_CACHE for t in p.chain)]
+        stamp = None
+        if caching and not tool.ledgered:
+            _, stamp = await cache.look(self._cache_key(tool), tool.areas)
         track.in_flight += 1
         try:
             response = await self._handover.call(tool, arguments, policy.spec.timeout_ms)
@@ -154,18 +157,19 @@ class Route:
         if not response.error or response.error.layer == "dispatch":
             healthy = response.status in ("succeeded", "failed") and not is_outage(response)
             track.add(monotonic(), healthy, (monotonic() - started) * 1000)
-        caching = [p.spec.cache_ttl_ms for p in self._policies if any(t.name == LOCAL_CACHE for t in p.chain)]
-        if caching and not tool.ledgered and response.status == "succeeded":
-            cache.put(self._cache_key(tool), response, stamp, min(caching))
+        if stamp and response.status == "succeeded":
+            await cache.put(self._cache_key(tool), response, stamp, min(caching))
         return response
 
-    def _cached(self) -> InvocationResponse | None:
+    async def _cached(self) -> InvocationResponse | None:
         """Entries are by tool, so one is found only while its tool may still serve this call."""
         for tool in self._tools.values():
-            hit = self._services.cache.get(self._cache_key(tool))
+            hit, _ = await self._services.cache.look(self._cache_key(tool), tool.areas)
             if hit and (not self._expectation or self._expectation.judge(hit).ok):
                 if self._request.session_id:
-                    self._services.sessions.remember(replace(self._request, tool=tool.name), hit.payload)
+                    await self._services.sessions.remember(
+                        replace(self._request, tool=tool.name), hit.payload
+                    )
                 return hit
         return None
 

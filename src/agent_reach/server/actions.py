@@ -49,7 +49,7 @@ class ActionRoutes:
         return Reply(200, encode(NewSession(sessions.new_id(), sessions.ttl_ms)))
 
     async def end(self, exchange: Exchange, id: str) -> Reply:
-        self._gateway.sessions.end(
+        await self._gateway.sessions.end(
             exchange.caller.name, exchange.caller.user or exchange.query().get("user"), id
         )
         return Reply(200, b"{}")

@@ -61,6 +61,8 @@ class App:
             if reply.status in (401, 403):
                 reply = self._sign_in.challenge(exchange, reply)
             headers = [_JSON, (b"content-length", b"%d" % len(reply.body)), *reply.headers]
+            if self._gateway.draining:
+                headers.append((b"connection", b"close"))
             connection.hold_next_write = scope["method"] != "HEAD"  # the head leaves with the body
             await send({"type": "http.response.start", "status": reply.status, "headers": headers})
             await send({"type": "http.response.body", "body": reply.body})

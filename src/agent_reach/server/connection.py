@@ -49,7 +49,7 @@ class WatchedProtocol(HttpToolsProtocol):
     def __init__(self, *args: Any, settings: ServerSettings, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._timeout_s = settings.client_timeout_ms / 1000
-        self._max_connections = settings.max_connections
+        self._max_connections = -(-settings.max_connections // settings.workers)
         self._opened = monotonic()
         self._overhead = 0  # bytes since the last that were a body's or ended a head
         self._body_bytes = 0

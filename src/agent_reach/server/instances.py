@@ -45,7 +45,7 @@ class InstanceRoutes:
         if isinstance(registration, InvocationResponse):
             return answer(registration)
         try:
-            fleet.renew(id, registration)
+            await fleet.register(id, registration)
         except (SpecError, NotAllowed) as error:
             code = "egress_denied" if isinstance(error, NotAllowed) else "invalid_request"
             return answer(stamped(failure(code, str(error))))
@@ -55,7 +55,7 @@ class InstanceRoutes:
         fleet = self._fleet(exchange, name, id)
         if isinstance(fleet, InvocationResponse):
             return answer(stamped(fleet))
-        fleet.leave(id)
+        await fleet.register(id, None)
         return Reply(200, b"{}")
 
     def _fleet(self, exchange: Exchange, name: str, id: str) -> Fleet | InvocationResponse:

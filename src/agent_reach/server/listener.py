@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 import uvicorn
 
 from ..access.authenticator import Authenticator
+from ..config.settings import ServerSettings
 from ..core.caller import Caller
 from ..gateway import Gateway
 from .app import App
@@ -63,10 +64,10 @@ async def listen(
         timeout_graceful_shutdown=-(-settings.shutdown_timeout_ms // 1000),
     )
     server = _Server(config)
-    with _bind(host, port) as listener:
-        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        scheme = "https" if certificate else "http"
-        url = f"{scheme}://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+    seat = gateway.cluster.seat
+    with socket.socket(fileno=seat.listener) if seat else bind(host, port) as listener:
+        listener.set_inheritable(False)
+        url = url_of(listener, host, settings)
         gateway.outbound.served_at = settings.public_url or url
         serving = asyncio.create_task(server.serve([listener]))
         upkeep = [
@@ -79,6 +80,8 @@ async def listen(
         try:
             yield Listening(url, authenticator.key_file)
         finally:
+            gateway.draining = True
+            await asyncio.sleep(settings.drain_ms / 1000)  # for a load balancer to notice
             server.should_exit = True
             app.close()
             await serving
@@ -109,7 +112,13 @@ async def _check(client: WatchedProtocol, authenticator: Authenticator) -> None:
             client.transport.close()
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def url_of(listener: socket.socket, host: str, settings: ServerSettings) -> str:
+    shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    scheme = "https" if settings.tls else "http"
+    return f"{scheme}://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+
+
+def bind(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)

@@ -110,7 +110,9 @@ class Rest:
         return Reply(200, jsontext.encode(report))
 
     async def ready(self, exchange: Exchange) -> Reply:
-        """The listener opens after the load and closes first at shutdown, so an answer means yes."""
+        """The listener opens only after the load. A store that is down doesn't count: reads go on."""
+        if self._gateway.draining:
+            return Reply(503, b'{"status":"draining"}')
         return Reply(200, b'{"status":"ready"}')
 
 

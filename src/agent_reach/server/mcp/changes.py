@@ -97,6 +97,8 @@ class Changes:
         def tell(method: str, params: Json) -> None:
             if client.send:
                 client.send(protocol.notification(method, params))
+            else:
+                client.relay("notice", [method, params])
 
         if uri not in client.watches:
             if len(client.watches) >= _MAX_WATCHES:
@@ -109,6 +111,7 @@ class Changes:
     async def unsubscribe(self, request: Request) -> Json:
         if watch := request.client.watches.pop(request.text("uri"), None):
             watch.cancel()
+        request.client.relay("unwatch", request.text("uri"))
         return {}
 
     async def _watch(

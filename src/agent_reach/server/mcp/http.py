@@ -31,8 +31,7 @@ class McpEndpoint:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._service = Service(gateway)
-        self._sessions = Sessions()
-        self._standing: dict[Client, asyncio.Event] = {}  # set to end the client's GET stream
+        self._sessions = Sessions(gateway.cluster)
         self._marked: WeakKeyDictionary[Tool, Mirrors] = WeakKeyDictionary()
         self.routes = [
             Route(method, path, "caller", handler, "MCP.")
@@ -59,10 +58,16 @@ class McpEndpoint:
         client: Client | None
         if stateless or method == "initialize" or b"mcp-session-id" not in headers:
             client = Client(exchange.caller, version or "")
-        elif (client := self._sessions.find(exchange.caller, headers[b"mcp-session-id"])) is None:
-            return _refusal(404, _NO_SESSION, message.get("id"))
+        else:
+            id = headers[b"mcp-session-id"]
+            client = self._sessions.find(exchange.caller, id) or await self._sessions.take_up(
+                exchange.caller, id
+            )
+            if client is None:
+                return _refusal(404, _NO_SESSION, message.get("id"))
         if method is None or "id" not in message:
-            client.hear(message)
+            if not client.hear(message):
+                client.relay("message", message)
             return Reply(202, b"")
         if method == "initialize" and requests.declared_version(message) is None:
             stateless = False  # it proposes its version in the body, and may send any in the header
@@ -97,7 +102,10 @@ class McpEndpoint:
             return Reply(403, body, wants_scopes=wanted)  # on which a client signs in again, for more
         if method == "initialize":
             client.session_id = self._gateway.sessions.new_id()
-            return Reply(200, body, ((b"mcp-session-id", self._sessions.add(client)),))
+            return Reply(200, body, ((b"mcp-session-id", await self._sessions.add(client)),))
+        if method == "logging/setLevel" and b"mcp-session-id" in headers:
+            await self._sessions.share(headers[b"mcp-session-id"], client)
+            client.relay("log level", client.log_level)
         return Reply(200, body)
 
     def _check_headers(self, exchange: Exchange, request: Request) -> None:
@@ -124,14 +132,15 @@ class McpEndpoint:
 
     async def get(self, exchange: Exchange) -> Reply | None:
         """The stream on which a session hears of changes."""
-        client = self._session(exchange)
+        client = await self._session(exchange)
         if isinstance(client, Reply):
             return client
         if not accepts_events(exchange):
             return _refusal(406, RpcError(INVALID_REQUEST, "Send `Accept: text/event-stream`."))
-        self._end_stream(client)  # a client that reconnects may not know what became of its last one
+        client.end_stream()  # a client that reconnects may not know what became of its last one
+        client.relay("stream", None)
         stream = EventStream(exchange)
-        self._standing[client] = ended = asyncio.Event()
+        client.stream_ended = ended = asyncio.Event()
         client.send = stream.send
         stream.open()
         exchange.stand()
@@ -147,34 +156,27 @@ class McpEndpoint:
         finally:
             assert stream.writer is not None
             stream.writer.cancel()
-            if self._standing.get(client) is ended:
-                self._end_stream(client)
+            if client.stream_ended is ended:
+                client.end_stream()
         return None
 
     async def delete(self, exchange: Exchange) -> Reply:
-        client = self._session(exchange)
+        client = await self._session(exchange)
         if isinstance(client, Reply):
             return client
-        self._end_stream(client)
-        self._sessions.remove(exchange.caller, exchange.headers[b"mcp-session-id"])
+        await self._sessions.remove(exchange.caller, exchange.headers[b"mcp-session-id"])
         return Reply(200, b"{}")
 
-    def _session(self, exchange: Exchange) -> Client | Reply:
+    async def _session(self, exchange: Exchange) -> Client | Reply:
         if (id := exchange.headers.get(b"mcp-session-id")) is None:
             error = RpcError(INVALID_REQUEST, "Without a session, this route takes POST only.")
             return Reply(405, protocol.response(None, error), ((b"allow", b"POST"),))
-        return self._sessions.find(exchange.caller, id) or _refusal(404, _NO_SESSION)
-
-    def _end_stream(self, client: Client) -> None:
-        client.send = None
-        if ended := self._standing.pop(client, None):
-            ended.set()
+        client = self._sessions.find(exchange.caller, id) or await self._sessions.take_up(exchange.caller, id)
+        return client or _refusal(404, _NO_SESSION)
 
     def close(self) -> None:
         self._service.close()
         self._sessions.close()
-        for client in list(self._standing):
-            self._end_stream(client)
 
 
 def _refusal(status: int, error: RpcError, id: Id | None = None) -> Reply:

@@ -78,7 +78,7 @@ class Offerings:
         return [entry for entry in listed if type(entry) is dict and type(entry.get(kind.key)) is str]
 
     async def list(self, request: Request, kind: Kind) -> Json:
-        self._spend(request)
+        await self._spend(request)
         backends = self._offering(request, kind)
         lists = await asyncio.gather(*(self._entries(request, backend, kind) for backend in backends))
         named: dict[str, Json] = {}
@@ -93,7 +93,7 @@ class Offerings:
 
     async def find(self, request: Request, kind: Kind, name: str) -> tuple[McpAdapter, str, str]:
         """The backend that a name belongs to, the mark before the name, and the name at that backend."""
-        self._spend(request)
+        await self._spend(request)
         offering = self._offering(request, kind)
         for backend in sorted(self.backends, key=lambda backend: -len(backend.name)):
             if name.startswith(mark := self._mark(backend, kind)):
@@ -118,11 +118,9 @@ class Offerings:
                     return True
         return False
 
-    def _spend(self, request: Request) -> None:
-        if bucket := self._gateway.callers.bucket(request.caller):
-            if wait_s := bucket.wait(monotonic()):
-                raise RpcError(INTERNAL_ERROR, f"rate_limited: Try again in {wait_s * 1000:.0f} ms.")
-            bucket.take()
+    async def _spend(self, request: Request) -> None:
+        if (bucket := self._gateway.callers.bucket(request.caller)) and (wait_s := await bucket.admit()):
+            raise RpcError(INTERNAL_ERROR, f"rate_limited: Try again in {wait_s * 1000:.0f} ms.")
 
     async def _relay(self, request: Request, peer: Peer, backend: McpAdapter, params: Json) -> Json:
         timeout_s = backend.settings.timeout_ms / 1000

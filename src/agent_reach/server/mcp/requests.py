@@ -1,6 +1,7 @@
 """A client's request, and what the gateway remembers of a client that has made a handshake."""
 
 import asyncio
+import secrets
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -17,7 +18,11 @@ Send = Callable[[bytes], None]
 
 _NOTHING: Json = {}
 _SUBCAPABILITIES = ("form", "url", "tools", "context")
-_question_ids = count(1)
+_question_ids = map(f"reach-{secrets.token_hex(4)}-{{}}".format, count(1))  # unlike another process's
+
+
+def _to_nobody(news: str, content: Any) -> None:
+    pass
 
 
 class Client:
@@ -25,7 +30,7 @@ class Client:
 
     __slots__ = (
         *("caller", "capabilities", "log_level", "questions", "requests", "send", "session_id", "version"),
-        *("mode", "watches"),
+        *("mode", "relay", "stream_ended", "watches"),
     )
 
     def __init__(self, caller: Caller, version: str = "2025-03-26") -> None:
@@ -36,23 +41,49 @@ class Client:
         self.mode = "auto"  # of its tool list, unless a request's URL names one
         self.session_id: str | None = None  # for its calls, if it lasts beyond one request
         self.send: Send | None = None  # reaches it outside any request
+        self.stream_ended: asyncio.Event | None = None  # of its GET stream
+        self.relay: Callable[[str, Any], None] = _to_nobody  # tells the other processes that serve it
         self.requests: dict[Id, Request] = {}
         self.questions: dict[Id, asyncio.Future[Json]] = {}
         self.watches: dict[str, asyncio.Task[None]] = {}
 
-    def hear(self, message: Json) -> None:
-        """Takes a notice, or the answer to a question."""
+    def hear(self, message: Json) -> bool:
+        """Takes a notice, or the answer to a question. False if it is for no request of this process."""
         if message.get("method") == protocol.CANCELLED:
             id = part(message, "params").get("requestId")
-            if protocol.is_id(id) and id in self.requests:
-                self.requests[id].cancel()
+            if not (protocol.is_id(id) and id in self.requests):
+                return False
+            self.requests[id].cancel()
         elif "method" not in message:
-            answer = self.questions.get(message["id"])
-            if answer and not answer.done():
+            if not (answer := self.questions.get(message["id"])):
+                return False
+            if not answer.done():
                 answer.set_result(message)
+        return True
+
+    def hear_relayed(self, news: str, content: Any) -> None:
+        match news:
+            case "message":
+                self.hear(content)
+            case "log level":
+                self.log_level = content
+            case "notice" if self.send:
+                self.send(protocol.notification(*content))
+            case "unwatch" if content in self.watches:
+                self.watches.pop(content).cancel()
+            case "stream":
+                self.end_stream()
+            case "end":
+                self.leave()
+
+    def end_stream(self) -> None:
+        if self.stream_ended:
+            self.stream_ended.set()
+            self.send = self.stream_ended = None
 
     def leave(self) -> None:
         """It can no longer answer or listen. Its requests run on."""
+        self.end_stream()
         self.capabilities = _NOTHING
         for request in self.requests.values():
             request.capabilities = _NOTHING
@@ -135,7 +166,7 @@ class Request(Peer):
     async def _ask(self, question: Json) -> Json:
         if self.stateless or not self.send or not self.capabilities:
             raise Unanswered("the client has gone, or can't be asked during this request")
-        id, params = f"reach-{next(_question_ids)}", part(question, "params")
+        id, params = next(_question_ids), part(question, "params")
         if params.get("mode") == "url":
             params = {"elicitationId": id} | params
         self.client.questions[id] = answer = asyncio.get_running_loop().create_future()

@@ -1,7 +1,8 @@
 """Asks a stateless client for input, which takes an `input_required` result and a second request.
 
 The call itself waits here in between. So it passes the call path once, has one row in the ledger, and is
-never sent again, whichever revision its server speaks and however often a round is repeated.
+never sent again, whichever revision its server speaks and however often a round is repeated. A round that
+comes to another process is passed on to this one.
 """
 
 import asyncio
@@ -10,21 +11,29 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from ...adapters.mcp import protocol
 from ...adapters.mcp.protocol import INVALID_PARAMS, RpcError
+from ...cluster.board import CutOff
+from ...cluster.cluster import Cluster
+from ...core.caller import Caller
 from ...core.peer import Json, Peer, Unanswered
-from .requests import Request
+from .requests import Client, Request
 
 Work = Callable[[Peer], Coroutine[Any, Any, Json]]
 
 _MAX_PER_CALLER = 64  # fewer than a backend's default slots, which waiting calls hold
 _KEPT_S = 600  # after the call has ended, for a last round that was lost on the way
+_LOST = (
+    "This requestState has expired, or is not from this caller's call with these arguments. That call may "
+    "have done part of its work: check before starting it again."
+)
 
 
 class _Waiting(Peer):
     """One call, and its peer through all rounds."""
 
-    def __init__(self, request: Request, work: Work) -> None:
-        self.id = secrets.token_urlsafe(24)
+    def __init__(self, request: Request, work: Work, process: str) -> None:
+        self.id = f"{process}~{secrets.token_urlsafe(24)}"
         self.subject = _subject(request)
         self.round, self.last_input = 0, 0.0
         self.answers: dict[str, Json] = {}
@@ -80,15 +89,22 @@ class _Waiting(Peer):
 
 
 class Rounds:
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._passed_on: dict[str, Request] = {}
+        cluster.on("mcp round", self._play_for_another)
+        cluster.on("mcp round notice", self._hear_notice)
         self._waiting: defaultdict[str, dict[str, _Waiting]] = defaultdict(dict)  # by caller, oldest first
 
-    async def run(self, request: Request, work: Work, *, is_write: bool = False) -> Json:
+    async def run(self, request: Request, work: Work | None, *, is_write: bool = False) -> Json:
         answers, state = request.params.get("inputResponses", {}), request.params.get("requestState")
         if type(answers) is not dict or not all(type(answer) is dict for answer in answers.values()):
             raise RpcError(INVALID_PARAMS, "inputResponses must map each question's key to an object.")
         if state is None:
-            call = _Waiting(request, work)
+            assert work is not None
+            call = _Waiting(request, work, self._cluster.id)
+        elif work and self._cluster.is_shared and not str(state).startswith(f"{self._cluster.id}~"):
+            return await self._pass_on(request, str(state).partition("~")[0][:40], is_write)
         else:
             call, round = self._find(request, state)
             if round == call.round:
@@ -118,11 +134,39 @@ class Rounds:
         call = self._waiting[request.caller.name].get(id)
         if call and call.subject == _subject(request) and round in map(str, range(call.round + 1)):
             return call, int(round)
-        raise RpcError(
-            INVALID_PARAMS,
-            "This requestState has expired, or is not from this caller's call with these arguments. Nothing "
-            "was sent now, but that call may have done part of its work: check before starting it again.",
-        )
+        raise RpcError(INVALID_PARAMS, _LOST)
+
+    async def _pass_on(self, request: Request, process: str, is_write: bool) -> Json:
+        params = request.params | {"_meta": request.params["_meta"] | {"user": request.user}}
+        message = {"id": (tag := secrets.token_hex(8)), "method": request.method, "params": params}
+        self._passed_on[tag] = request
+        try:
+            asking = [self._cluster.id, request.caller.name, message, is_write]
+            outcome = await self._cluster.ask(process, "mcp round", asking)
+        except CutOff:
+            outcome = None
+        finally:
+            del self._passed_on[tag]
+        if outcome is None:
+            raise RpcError(INVALID_PARAMS, _LOST)
+        return protocol.result_of(outcome)
+
+    async def _play_for_another(self, asking: list[Any]) -> Json:
+        """The other process has checked the credential. The call's rights are those that it began with."""
+        process, caller, message, is_write = asking
+
+        def send(notice: bytes) -> None:
+            self._cluster.tell("mcp round notice", [message["id"], notice.decode()], process)
+
+        try:
+            request = Request(message, Client(Caller(caller, [], [])), send, True)
+            return {"result": await self.run(request, None, is_write=is_write)}
+        except RpcError as error:
+            return {"error": {"code": error.code, "message": str(error), "data": error.data}}
+
+    def _hear_notice(self, message: list[str]) -> None:
+        if (request := self._passed_on.get(message[0])) and request.send:
+            request.send(message[1].encode())
 
     def _keep(self, caller: str, call: _Waiting) -> None:
         kept = self._waiting[caller]

@@ -34,7 +34,7 @@ class Service:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._offerings = offerings = Offerings(gateway)
-        self._rounds = Rounds()
+        self._rounds = Rounds(gateway.cluster)
         self.changes = Changes(gateway, offerings)
         self._offer()
         gateway.on_tools_changed.append(self._offer)  # a reload may bring the first MCP backend
