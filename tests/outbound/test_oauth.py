@@ -154,9 +154,11 @@ async def test_a_refresh_outlives_its_caller_and_is_saved_at_shutdown(tmp_path, 
     assert (len(issuer.at("/token")), len(backend.seen)) == (1, 1)
 
 
-def test_two_processes_on_one_state_folder_refresh_once(tmp_path, backend, issuer):
+@pytest.mark.parametrize("grant", ["client_credentials", "refresh_token"])
+def test_two_nodes_refresh_once(tmp_path, backend, issuer, store_section, grant):
+    sections = store_section or {"server": {"workers": 2}}
     config = write_config(
-        tmp_path, config_for(backend.url, tool(timeout_ms=60_000), api=credential(issuer, "refresh_token"))
+        tmp_path, config_for(backend.url, tool(timeout_ms=60_000), api=credential(issuer, grant), **sections)
     )
     issuer.script("/token", gate := Gate(issuer.default))
     with serve(config) as one, serve(config) as two, ThreadPoolExecutor(20) as threads:

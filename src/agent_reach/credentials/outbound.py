@@ -39,6 +39,7 @@ class Outbound:
         self._folder = config.folder
         self.store = config.store
         self._server = config.settings.server
+        self.is_shared = self._server.workers > 1 or config.store.shared  # with other processes
         self.served_at = self._server.public_url  # else where a listener says it is
         self._keys = Secrets(config.folder, None)  # those that open the vault
         self.network = Network(Resolver(DnsSettings()), None)

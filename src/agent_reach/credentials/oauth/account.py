@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from hashlib import sha256
 from math import inf
 from zlib import crc32
@@ -22,6 +22,7 @@ _REREAD_S = 1  # another process may have refreshed, connected or disconnected t
 _BETWEEN_REJECTIONS_S = 5  # or a backend that rejects every token would cost a refresh for each call
 _GRUDGE_S = 60  # for how long a refusal is believed without asking again
 _LOCKS = 64
+_BY_CLIENT = {"grant_type": "client_credentials"}
 
 
 class NotConnected(SecretUnavailable):
@@ -29,7 +30,7 @@ class NotConnected(SecretUnavailable):
 
 
 class Account:
-    """The gateway's own, by client credentials. Its token can be had again at will, so it isn't stored."""
+    """The gateway's own, by client credentials. Its token can be had again, so it needn't be stored."""
 
     def __init__(self, issuer: Issuer, scrubber: Scrubber) -> None:
         self.scrubber = scrubber
@@ -44,7 +45,12 @@ class Account:
             self.access.expire()
 
     async def _renew(self) -> Lease[str]:
-        return self._lease(await self._issuer.grant({"grant_type": "client_credentials"}), inf)
+        return self._lease(await self._issuer.grant(_BY_CLIENT), inf)
+
+    def _works(self, tokens: Tokens) -> bool:
+        rejected, when = self._rejected
+        is_rejected = tokens.access == rejected and time.monotonic() < when + _GRUDGE_S
+        return time.time() < tokens.expires_at and not is_rejected
 
     def _lease(self, tokens: Tokens, at_most_s: float) -> Lease[str]:
         now = time.time()
@@ -52,6 +58,29 @@ class Account:
         self.scrubber.remember(tokens.refresh or "", "refresh token")
         fresh_until = tokens.renew_at if now < tokens.renew_at else tokens.expires_at
         return Lease(tokens.access, min(fresh_until - now, at_most_s), tokens.expires_at - now)
+
+
+class SharedAccount(Account):
+    """The same, for several processes: an issuer may end a token when it gives the next."""
+
+    def __init__(self, issuer: Issuer, scrubber: Scrubber, store: SealedStore, name: str) -> None:
+        super().__init__(issuer, scrubber)
+        self._store = store
+        self._name = name
+
+    async def _renew(self) -> Lease[str]:
+        async with AsyncExitStack() as held:
+            try:
+                await held.enter_async_context(_locked(self._store, self._name))
+                entry = await self._store.get("token", self._name)
+            except SecretUnavailable:  # reads must go on without the store
+                return await super()._renew()
+            tokens = json.decode(entry, type=Tokens) if entry else Tokens()
+            if time.time() >= tokens.renew_at or not self._works(tokens):
+                tokens = await self._issuer.grant(_BY_CLIENT)
+                with suppress(SecretUnavailable):
+                    await self._store.put("token", self._name, json.encode(tokens))
+            return self._lease(tokens, inf)
 
 
 class StoredAccount(Account):
@@ -76,17 +105,14 @@ class StoredAccount(Account):
 
     async def connect(self, tokens: Tokens) -> None:
         tokens.connected_at = time.time()
-        async with self._locked():
+        async with _locked(self._store, self._name):
             await self._store.put("token", self._name, json.encode(tokens))
             self.access.keep(self._lease(tokens, _REREAD_S))
 
     async def disconnect(self) -> bool:
-        async with self._locked():
+        async with _locked(self._store, self._name):
             self.access.expire()
             return await self._store.remove("token", self._name)
-
-    def _locked(self) -> AbstractAsyncContextManager[None]:
-        return self._store.locked(f"tokens-{crc32(self._name.encode()) % _LOCKS}")
 
     async def _renew(self) -> Lease[str]:
         tokens = await self._latest(await self._stored())
@@ -103,7 +129,7 @@ class StoredAccount(Account):
         return self._lease(tokens, _REREAD_S)
 
     async def _refresh_alone(self) -> Tokens:
-        async with self._locked():
+        async with _locked(self._store, self._name):
             tokens = await self._latest(entry := await self._stored())  # another may have just done it
             if self._is_due(tokens):
                 tokens = await self._refresh(tokens)
@@ -147,10 +173,9 @@ class StoredAccount(Account):
             else NotConnected(reason)
         )
 
-    def _works(self, tokens: Tokens) -> bool:
-        rejected, when = self._rejected
-        is_rejected = tokens.access == rejected and time.monotonic() < when + _GRUDGE_S
-        return time.time() < tokens.expires_at and not is_rejected
-
     def _is_due(self, tokens: Tokens) -> bool:
         return bool(tokens.refresh) and (time.time() >= tokens.renew_at or not self._works(tokens))
+
+
+def _locked(store: SealedStore, name: str) -> AbstractAsyncContextManager[None]:
+    return store.locked(f"tokens-{crc32(name.encode()) % _LOCKS}")

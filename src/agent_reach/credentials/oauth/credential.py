@@ -14,7 +14,7 @@ from ..outbound import Outbound
 from ..scrubber import Scrubber
 from ..secrets import Secrets, SecretUnavailable
 from ..settings import CredentialSettings, Grant
-from .account import Account, NotConnected, StoredAccount
+from .account import Account, NotConnected, SharedAccount, StoredAccount
 from .issuer import Issuer
 
 # A backend that can say who its issuer is: its URL as written, and as it really is.
@@ -47,7 +47,7 @@ class OAuth(Credential):
         self.id = f"{backend} {sha256(terms).hexdigest()[:16]}"
         with under("refresh_token"):
             self._seed = secrets.reference(settings.refresh_token) if settings.refresh_token else None
-        self._store = outbound.sealed
+        self._store, self._is_shared = outbound.sealed, outbound.is_shared
         self._accounts: dict[Owner, Account] = {}
 
     def account(self, owner: Owner) -> Account:
@@ -86,9 +86,10 @@ class OAuth(Credential):
     def _open(self, owner: Owner) -> Account:
         # Each reply is searched for its own user's tokens only, so the cost doesn't grow with the users.
         scrubber = Scrubber(self._secrets) if self.per_user else self._secrets
-        if self.grant == "client_credentials":
-            return Account(self.issuer, scrubber)
         name = f"{self.id} {json.encode(owner).decode()}"
+        if self.grant == "client_credentials":
+            shared = SharedAccount(self.issuer, scrubber, self._store, name)
+            return shared if self._is_shared else Account(self.issuer, scrubber)
         return StoredAccount(self.issuer, scrubber, self._store, name, self._seed)
 
 
