@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from support.backend import Backend
+from support.databases import MariaDb
 from support.servers import Postgres, Redis
 from support.stores import new_store, store, store_section  # noqa: F401
 
@@ -51,4 +52,11 @@ def postgres():
 @pytest.fixture
 def redis():
     with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    """Shared, so take `mariadb.new_database()`."""
+    with MariaDb() as server:
         yield server

@@ -40,7 +40,8 @@ def running(kind, tmp_path, request):
             async with Gateway.from_config(write_config(tmp_path, config)) as gateway:
 
                 async def call(how, **options):
-                    return await gateway.call(subject.tool, subject.arrange(how), **options)
+                    arguments = subject.arrange(how)
+                    return await gateway.call(subject.tool, arguments, **options)
 
                 yield call, subject.effects
 

@@ -15,6 +15,7 @@ _TYPES = {
     "http": ".http.adapter:HttpAdapter",
     "mcp": ".mcp.adapter:McpAdapter",
     "openapi": ".openapi.adapter:OpenApiAdapter",
+    "sql": ".sql.adapter:SqlAdapter",
 }
 _RESERVED_TYPES = {
     "a2a",
@@ -24,7 +25,6 @@ _RESERVED_TYPES = {
     "python",
     "reach",
     "soap",
-    "sql",
     "xmlrpc",
 }
 

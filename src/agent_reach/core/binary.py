@@ -8,6 +8,11 @@ def binary(content: bytes, content_type: str) -> dict[str, str]:
     return {"content_type": content_type, "encoding": "base64", "data": base64.b64encode(content).decode()}
 
 
+def bytes_of(value: dict[str, str]) -> bytes:
+    """Raises `ValueError`."""
+    return base64.b64decode(value["data"], validate=True)
+
+
 def described(value: dict[str, str]) -> str:
     """For a reader who is not given the bytes."""
     return f"{len(value['data'].rstrip('=')) * 3 // 4:,} bytes of {value['content_type'][:100]}"

@@ -1,0 +1,181 @@
+"""MySQL and MariaDB, through PyMySQL."""
+
+import re
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from decimal import Decimal
+from typing import Any
+
+import pymysql
+from pymysql.constants import CLIENT, FIELD_TYPE
+from pymysql.converters import encoders
+from pymysql.cursors import SSCursor
+
+from ...core import jsontext
+from ...net.guard import Guard
+from .rows import Rows
+from .session import Job, Session, Trouble
+from .statement import CHANGES, QUERIES, Parameter, Statement, Unrunnable
+
+_RESET_CONNECTION = 0x1F
+_SYNTAX_ERROR, _INCOMPLETE_ROLLBACK = 1064, 1196
+_BUSY = (1205, 1213)  # a lock not granted, a deadlock
+_TIMED_OUT = (1969, 3024)
+_ENDED = (1053, 1152, 1180, 1927, 4031)  # shutting down, aborted, a failed commit, killed, idle
+# A read-only transaction allows these. They are sought in quoted text too, whose end depends on sql_mode.
+_WRITES_A_FILE = re.compile(r"(?<![a-z_])(?:out|dump)file\b", re.IGNORECASE).search
+
+_INTEGERS = (FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG)
+# Other types stay the server's own text, so no digit is lost.
+_DECODERS: dict[Any, Any] = {
+    **dict.fromkeys((*_INTEGERS, FIELD_TYPE.YEAR), int),
+    **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE), float),
+    **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), lambda text: text.replace(" ", "T")),
+    FIELD_TYPE.BIT: int.from_bytes,
+    FIELD_TYPE.JSON: lambda text: jsontext.decode(text.encode(), 200),
+}
+
+
+class MysqlSession(Session):
+    errors = (pymysql.MySQLError, OSError)
+    undoes_everything = False  # not in MyISAM tables, nor a definition, nor what a procedure commits
+    catalog = """
+        select table_name as `table`, column_name as `column`, column_type as type,
+        is_nullable = 'YES' as nullable from information_schema.columns
+        where table_schema = database() and (:table is null or table_name = :table)
+        order by table_name, ordinal_position"""
+
+    _socket: socket.socket | None = None
+    _running: str | None = None
+
+    async def way_in(self, guard: Guard, timeout_s: float) -> socket.socket | None:
+        if "socket" in self.target.options:
+            return None
+        return await guard.connect(self.target.host, self.target.port, timeout_s)
+
+    def connect(self, way_in: socket.socket | None, timeout_s: float) -> None:
+        if way_in is None:
+            (way_in := socket.socket(socket.AF_UNIX)).connect(self.target.options["socket"])
+        else:
+            way_in.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._connection = self._client()
+        self._socket = way_in.dup()
+        self._connection.connect(way_in)
+        self._is_mariadb = "MariaDB" in self._connection.get_server_info()
+
+    def _client(self, timeout_s: float | None = None) -> Any:
+        target, options = self.target, self.target.options
+        mode = options.get("sslmode", "verify-ca" if "sslrootcert" in options else "prefer")
+        context = None
+        if mode not in ("disable", "prefer") or "sslcert" in options:
+            authority = options.get("sslrootcert", "system")
+            context = ssl.create_default_context(cafile=None if authority == "system" else authority)
+            context.check_hostname = mode == "verify-full"
+            if not mode.startswith("verify") and "sslrootcert" not in options:
+                context.verify_mode = ssl.CERT_NONE
+            if "sslcert" in options:
+                context.load_cert_chain(options["sslcert"], options.get("sslkey"), password="")
+        return pymysql.Connection(
+            host=target.host,
+            user=target.user or None,
+            password=target.password.encode(),
+            database=target.database or None,
+            ssl=context,
+            ssl_disabled=mode == "disable",
+            conv=encoders | _DECODERS,
+            client_flag=CLIENT.FOUND_ROWS,
+            autocommit=None,
+            read_timeout=timeout_s,
+            defer_connect=True,
+        )
+
+    def begin(self, job: Job) -> None:
+        ms, query = job.left_ms, self._connection.query
+        time = f"max_statement_time = {ms / 1000}" if self._is_mariadb else f"max_execution_time = {ms}"
+        locks = f"innodb_lock_wait_timeout = {ms // 1000 + 1}, lock_wait_timeout = {ms // 1000 + 1}"
+        rows = f", sql_select_limit = {job.max_rows + 1}" if job.read_only else ""
+        query(f"SET NAMES utf8mb4, {time}, {locks}{rows}")
+        query("START TRANSACTION READ ONLY" if job.read_only else "START TRANSACTION")
+
+    @contextmanager
+    def execute(self, statement: Statement, job: Job) -> Iterator[Rows | dict[str, int]]:
+        connection = self._connection
+        if job.read_only and any(_WRITES_A_FILE(part) for part in statement.parts if isinstance(part, str)):
+            raise Unrunnable("This tool only reads, so OUTFILE and DUMPFILE may stand only in parameters.")
+
+        def mark(_: Parameter, value: Any) -> str:
+            return f" {connection.escape(Decimal(repr(value)) if type(value) is float else value)} "
+
+        self._running = statement.render(job.values, mark, "{within} (SELECT NULL FROM DUAL WHERE FALSE)")
+        cursor = connection.cursor(SSCursor)
+        try:
+            cursor.execute(self._running)
+            if cursor.description:
+                yield Rows([column[0] for column in cursor.description], iter(cursor.fetchone, None))
+            else:
+                made = {"last_insert_id": cursor.lastrowid} if cursor.lastrowid else {}
+                yield {"rows_affected": cursor.rowcount} | made
+            if job.read_only and cursor.fetchone() is not None:
+                self.usable = False  # its own LIMIT outranks ours, and only hanging up stops the rows
+                return
+            cursor.close()  # a procedure's error may follow its rows
+        finally:
+            if result := connection._result:  # or the driver's finalisers would read on, on any thread
+                result.unbuffered_active = False
+            cursor.connection = None
+
+    def left_something(self, statement: Statement, job: Job, trouble: Trouble) -> bool:
+        if statement.verb not in (*QUERIES, *CHANGES) or (
+            job.stage == "committing" and trouble.kind != "busy"
+        ):
+            return bool(trouble.details["errno"] != _SYNTAX_ERROR)
+        try:
+            warnings = self._connection.show_warnings()
+            self._connection.rollback()
+            return any(
+                row[1] == _INCOMPLETE_ROLLBACK for row in (*warnings, *self._connection.show_warnings())
+            )
+        except self.errors:
+            return True
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def reset(self) -> None:
+        self._running = None
+        self._connection._execute_command(_RESET_CONNECTION, b"")  # the driver has no method for it
+        self._connection._read_ok_packet()
+
+    def interrupt(self) -> None:
+        """The server goes on with a statement whose client has left."""
+        if not self._socket:
+            return
+        running, family, peer = self._running, self._socket.family, self._socket.getpeername()
+        self._socket.shutdown(socket.SHUT_RDWR)
+        if running is None:
+            return
+        with socket.socket(family) as line:
+            line.settimeout(2)
+            line.connect(peer)
+            other = self._client(2)
+            other.connect(line)
+            with closing(other), other.cursor() as cursor:
+                # After a restart, the same id may be a stranger's.
+                ours = "SELECT 1 FROM information_schema.processlist WHERE id = %s AND instr(info, %s) = 1"
+                if cursor.execute(ours, (id := self._connection.thread_id(), running[:60].rstrip())):
+                    cursor.execute("KILL %s", (id,))
+
+    def disconnect(self) -> None:
+        if self._socket:
+            self._socket.close()
+            self._connection.close()
+
+    def trouble(self, error: pymysql.MySQLError | OSError) -> Trouble:
+        number, message = error.args if len(error.args) == 2 else (0, str(error))
+        is_the_clients = number < 1000 or 2000 <= number < 3000
+        if is_the_clients or number in _ENDED or not self._socket or not self._connection.open:
+            return Trouble("lost", str(message or "the connection is closed"), {})
+        kind: Any = "busy" if number in _BUSY else "timeout" if number in _TIMED_OUT else "rejected"
+        return Trouble(kind, message, {"errno": number})
