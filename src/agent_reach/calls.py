@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial, wraps
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
@@ -100,6 +101,8 @@ class Calls:
     @_or_refusal
     async def own(self, call_id: str, caller: Caller, user: str | None) -> InvocationResponse:
         row = await self._row(call_id) if caller.acts_for(user) else None
+        if row is None and caller.acts_for(user):
+            return await self._services.records.answer(call_id, caller, user) or _not_found()
         user = caller.user or user
         tool = row and self._services.registry().find(row.tool)
         if row is None or (row.caller, row.user) != (caller.name, user) or (tool and tool.refusal(caller)):
@@ -115,8 +118,16 @@ class Calls:
 
     @_or_refusal
     async def show(self, call_id: str) -> InvocationResponse:
-        row = await self._row(call_id)
-        return await self._record(row, for_operator=True) if row else _not_found()
+        if row := await self._row(call_id):
+            return await self._record(row, for_operator=True)
+        return await self._services.records.answer(call_id) or _not_found()
+
+    async def status(self, call_id: str) -> str | None:
+        """As the ledger has it. It asks no backend."""
+        with suppress(StoreUnavailable):
+            if self._ledger.store.exists() and (row := await self._ledger.store.get(call_id)):
+                return answers.current(row).status
+        return None
 
     @_or_refusal
     async def newest(self, query: CallQuery) -> list[CallRecord]:
@@ -293,7 +304,7 @@ class Calls:
 
 
 def _not_found() -> InvocationResponse:
-    message = "No such call is on record for this caller and user. Only writes are recorded, and they expire."
+    message = "No such call is on record for this caller and user. It may have expired."
     return stamped(failure("not_found", message))
 
 

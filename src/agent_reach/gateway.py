@@ -19,7 +19,7 @@ from .calls import Calls
 from .cluster.cluster import Cluster
 from .config.load import Config, load
 from .config.source import SpecError
-from .core import jsontext
+from .core import jsontext, trace
 from .core.action import ActionSpec, action_request
 from .core.caller import Caller
 from .core.calls import build_request, not_json, stamped, too_large
@@ -51,6 +51,8 @@ from .results.store import ResultStore
 from .search.finder import Finder
 from .search.mode import shown
 from .snapshot import Snapshot, close_backend
+from .telemetry.recorder import Recorder
+from .telemetry.records import Records
 from .work.queue import WorkQueue
 from .work.table import WorkTable
 
@@ -70,6 +72,8 @@ class Gateway:
         self._ledger = Ledger(open_ledger(store, kept), kept, store.now)
         self._keeper = Keeper(self._ledger, lambda row: self.calls.look_up(row))
         sealer = Sealer(self.outbound.sealed)
+        self.recorder = Recorder(config, lambda name: self.registry.find(name))
+        self.records = Records(self.recorder, config.settings, lambda id: self.calls.status(id))
         self.services = Services(
             limits=self.limits,
             callers=self.callers,
@@ -87,6 +91,8 @@ class Gateway:
             cluster=self.cluster,
             sessions=Sessions(config.settings.sessions, self.cluster.board),
             budgets=Budgets(config.store),
+            recorder=self.recorder,
+            records=self.records,
         )
         self.calls: Calls = Calls(self.services)
         self._flows = Flows(self.services)
@@ -130,6 +136,7 @@ class Gateway:
             await self.__aexit__(None, None, None)
             raise
         self._activate(self._snapshot)
+        self.recorder.journal.start()
         if self._ledger.store.exists():
             self._keeper.start()
         self.services.work.open()
@@ -191,6 +198,7 @@ class Gateway:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
         await asyncio.gather(*map(close_backend, self.backends.values()), self.services.budgets.close())
+        await self.recorder.close()
         await self.cluster.close()
         await asyncio.gather(
             self.finder.close(), self.outbound.close(), self.callers.stored.close(), self.audit.close()
@@ -215,10 +223,12 @@ class Gateway:
     ) -> InvocationRequest | InvocationResponse:
         given = self._as_json({} if arguments is None else arguments, self.limits.nesting)
         request = (
-            given if isinstance(given, InvocationResponse) else build_request(tool, given, dict(options))
+            given
+            if isinstance(given, InvocationResponse)
+            else build_request(tool, given, trace.in_ambient(dict(options)))
         )
         if isinstance(request, InvocationResponse):
-            return stamped(request, tool)
+            return self.recorder.unread(request, tool, self.caller)
         request.caller = self.caller
         return request
 
@@ -241,7 +251,9 @@ class Gateway:
         fields = self._as_json(action, self.limits.nesting + 1)
         if isinstance(fields, InvocationResponse):
             return stamped(fields)
-        return await self.run_action(fields | options if isinstance(fields, dict) else {}, self.caller)
+        return await self.run_action(
+            fields | trace.in_ambient(dict(options)) if isinstance(fields, dict) else {}, self.caller
+        )
 
     async def run_action(
         self,
@@ -252,7 +264,7 @@ class Gateway:
     ) -> InvocationResponse:
         parsed = action_request(fields)
         if isinstance(parsed, InvocationResponse):
-            return stamped(parsed)
+            return self.recorder.unread(parsed, "", caller, headers)
         action, request = parsed
         request.caller, request.hops, request.headers = caller, hops, headers or {}
         return await self._snapshot.router.execute(action, request)
@@ -295,7 +307,7 @@ class Gateway:
     ) -> ToolResults:
         """Runs the calls in a model's reply, and gives the messages that answer them."""
         turn = Turn(reply, format)
-        return turn.results(await self.run_turn(turn, self.caller, dict(options)))
+        return turn.results(await self.run_turn(turn, self.caller, trace.in_ambient(dict(options))))
 
     async def run_turn(
         self, turn: Turn, caller: Caller, options: dict[str, Any], headers: dict[bytes, bytes] | None = None
@@ -304,16 +316,20 @@ class Gateway:
             request.headers = headers or {}
             return self.invoke(request)
 
+        def refused(request: InvocationRequest, refusal: InvocationResponse) -> InvocationResponse:
+            request.headers = headers
+            return self.recorder.refused(request, refusal)
+
         def only_reads(call: ToolCall) -> bool:
             tool = self.registry.find(call_tool.called(call.name, call.arguments))
             return tool is None or tool.effect == "read"
 
-        return await Runner(invoke, only_reads, self.limits, caller, options).run(turn.calls)
+        return await Runner(invoke, refused, only_reads, self.limits, caller, options).run(turn.calls)
 
     def invoke(self, request: InvocationRequest) -> Awaitable[InvocationResponse]:
         """The entrance to the call path, for an interface that has set `request.caller`."""
         if request.tool == "call_tool" and (refusal := call_tool.unwrap(request)):
-            return _at_once(stamped(refusal, request.tool))
+            return _at_once(self.recorder.refused(request, refusal))
         tool = self.registry.find(request.tool)
         if tool is None:
             return self._not_found(request)
@@ -323,12 +339,12 @@ class Gateway:
         if len(request.hops) > MAX_HOPS:
             chain = " -> ".join([*request.hops, tool.name])
             message = f"This call was passed on over {MAX_HOPS} times: {chain}. An operator must mend that."
-            return stamped(failure("hop_limit", message), tool.name)
+            return self.recorder.refused(request, failure("hop_limit", message))
         try:
             path = self._snapshot.paths.get(tool) or self.path(tool)
         except SpecError as error:
             message = f"{tool.name} can't be called as its backend declares it: {error}"
-            return stamped(failure("backend_unavailable", message), tool.name)
+            return self.recorder.refused(request, failure("backend_unavailable", message))
         return await path.handler(request)
 
     def path(self, tool: Tool) -> compose.Path:
@@ -338,12 +354,14 @@ class Gateway:
         for backend in self._troubled(request.caller):
             if not backend.imported and request.tool.startswith((f"{backend.name}.", f"{backend.name}_")):
                 message = f"{backend.trouble} Its tools aren't known yet, so nothing was called."
-                return stamped(failure("backend_unavailable", message, retryable=True), request.tool)
+                return self.recorder.refused(request, failure("backend_unavailable", message, retryable=True))
         nearest = await asyncio.to_thread(self.registry.suggest, request.tool, request.caller)
         names = [tool.name_for(request) for tool in nearest]
         advice = f"Did you mean {' or '.join(names)}?" if names else "List the tools, and use an exact name."
         message = f"No tool is named {jsontext.excerpt(request.tool, 100)}, so nothing was called. {advice}"
-        return stamped(failure("tool_not_found", message, details={"suggestions": names}), request.tool)
+        return self.recorder.refused(
+            request, failure("tool_not_found", message, details={"suggestions": names})
+        )
 
     def _troubled(self, caller: Caller) -> list[Adapter]:
         """The backends that are down, and so may not have listed tools that this caller could use."""

@@ -50,6 +50,7 @@ ACCESS = {
     ],
     "operator": [
         "GET /v1/audit",
+        *("GET /v1/records", "GET /v1/stats"),
         "GET /v1/calls",
         *("GET /v1/runs", "GET /v1/runs/{run_id}"),
         *(f"POST /v1/runs/{{run_id}}/{verb}" for verb in ("retry", "dismiss")),

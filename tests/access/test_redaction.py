@@ -148,12 +148,17 @@ async def test_a_marker_appears_nowhere_after_a_suite_of_failures(tmp_path, back
                     for arguments in (GIVEN, BAD_ARGUMENTS[0]):
                         said.append((await client.call_tool("read", arguments)).model_dump())
 
+            call("read", intent=f"sign in with {PASSWORD}")
+            call("guessed_name", intent=f"sign in with {PASSWORD}")
             held = call("held", GIVEN | {"name": "Ann"})["call_id"]
             wait_until(lambda: len(hook.seen) == 2)
             assert '"name":"Ann"' in operator("review", held)
             assert MARKER in operator("review", held, "--reveal") and said.pop()
             for arguments in (["review"], ["calls", "--json", "--limit", "1000"], ["key", "list"]):
                 assert operator(*arguments)
+            records = server.request("GET", "/v1/records?limit=1000", key=OPERATOR)[1]["records"]
+            assert len(records) > 100 and "you_sent" in str(records)  # they are compressed in their file
+            said += [*records, server.request("GET", "/v1/stats", key=OPERATOR)]
             for path in ("/healthz", "/openapi.json", "/v1/tools"):
                 said += [server.request("GET", path, key=key) for key in (KEY, OPERATOR)]
             files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

@@ -3,7 +3,21 @@
 import click
 
 from ..core.version import __version__
-from . import add, audit, calling, chat, flows, inspecting, key, operating, search, secret, serving, setup
+from . import (
+    add,
+    audit,
+    calling,
+    chat,
+    flows,
+    inspecting,
+    key,
+    operating,
+    records,
+    search,
+    secret,
+    serving,
+    setup,
+)
 from .common import Commands
 
 
@@ -25,7 +39,8 @@ for command in (
     calling.call,
     chat.chat,
     inspecting.explain,
-    operating.calls,
+    records.calls,
+    records.stats,
     operating.review,
     flows.flows,
     secret.secret,

@@ -1,4 +1,4 @@
-"""`calls` and `review`: an operator's view of the ledger."""
+"""`review`: an operator's view of the ledger."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -9,22 +9,6 @@ from . import common, flows
 
 if TYPE_CHECKING:
     from ..gateway import Gateway
-
-_STATUSES = ["pending", "unknown", "review", "running", "succeeded", "failed"]
-
-
-@click.command()
-@click.argument("call_id", required=False)
-@click.option("--status", type=click.Choice(_STATUSES), help="`review` is pending or unknown.")
-@click.option("--tool")
-@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
-@click.option("--before", metavar="CALL_ID", help="Continue a list after this call.")
-@common.url_option
-@common.config_option
-@common.json_option
-def calls(call_id: str | None, url: str | None, config: str | None, as_json: bool, **query: Any) -> None:
-    """List the recorded writes, newest first, or show one."""
-    _print(_ask(config, url, call_id, None, query), as_json, "No calls.")
 
 
 @click.command()
@@ -56,11 +40,13 @@ def review(
         )
     if not chosen:
         query = {"status": "review", "limit": 1000}
-        found = _ask(config, url, call_id, None, query)
+        found = ask_ledger(config, url, call_id, None, query)
         runs = (
             [] if call_id else flows.ask(config, url, None, None, {"state": "review", "limit": 1000})["runs"]
         )
-        _print(found | {"runs": runs} if runs else found, as_json, "" if runs else "Nothing awaits review.")
+        print_calls(
+            found | {"runs": runs} if runs else found, as_json, "" if runs else "Nothing awaits review."
+        )
         if runs and not as_json:
             click.echo("These runs have stopped. Decide with `agent-reach flows RUN --retry` or `--dismiss`.")
             flows.print_runs(runs)
@@ -68,12 +54,12 @@ def review(
     verb, fields = chosen[0], {"by": by, "note": note}
     if verb.endswith("applied"):
         verb, fields = "resolve", fields | {"outcome": verb}
-    record = _ask(config, url, call_id, verb, fields)
-    _print(record, as_json, "")
+    record = ask_ledger(config, url, call_id, verb, fields)
+    print_calls(record, as_json, "")
     sys.exit(1 if verb == "approve" and not record["ok"] else 0)
 
 
-def _ask(
+def ask_ledger(
     config: str | None, url: str | None, call_id: str | None, verb: str | None, fields: dict[str, Any]
 ) -> Any:
     """Asks the running gateway. With none, whoever can open the state folder is the operator."""
@@ -108,7 +94,7 @@ def _ask(
     return jsontext.decode(text, len(text))
 
 
-def _print(found: dict[str, Any], as_json: bool, if_empty: str) -> None:
+def print_calls(found: dict[str, Any], as_json: bool, if_empty: str) -> None:
     from ..core.jsontext import as_text, excerpt
 
     if as_json:

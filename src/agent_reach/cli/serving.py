@@ -93,8 +93,10 @@ def stdio(mode: str | None, caller: str | None, config: str | None, verbose: boo
 def _prepare(gateway: "Gateway", stop: Callable[[], None]) -> None:
     import gc
 
+    from ..telemetry import logs
     from .advice import advise
 
+    logs.configure(gateway.config.settings.logs)
     advise(gateway)
     for warning in () if gateway.cluster.worker else sorted(set(gateway.config.report.warnings)):
         click.echo(f"warning: {warning}", err=True)

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
-from ..core import jsontext
+from ..core import jsontext, trace
 from ..core.action import ActionSpec
 from ..core.calls import not_json
 from ..core.ids import new_call_id
@@ -186,7 +186,7 @@ class Protocol:
 
 
 def _with_a_key(options: CallKeywords, has_one: bool = False) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value is not None}
+    given = trace.in_ambient({name: value for name, value in options.items() if value is not None})
     if not has_one and "idempotency_key" not in given:
         given |= {"idempotency_key": new_call_id(), "key_generated": True}
     return given

@@ -67,6 +67,33 @@ class LedgerSettings(Section, kw_only=True):
     lease_ms: Annotated[int, Meta(ge=500, le=600_000)] = 10_000
 
 
+class RecordSettings(Section, kw_only=True):
+    enabled: bool = True
+    retention_ms: Positive = 7 * 86_400_000
+    stored_bytes: Annotated[int, Meta(ge=2**16, le=2**50)] = 2**30
+    payloads: bool = True
+    payload_bytes: Annotated[int, Meta(ge=256, le=2**16)] = 4096
+
+
+class MetricsSettings(Section, kw_only=True):
+    enabled: bool = True
+    interval_s: Annotated[float, Meta(ge=0.1, le=3600)] = 30
+
+
+class TraceSettings(Section, kw_only=True):
+    url: Text
+    protocol: Literal["http/json", "http/protobuf"] = "http/json"
+    headers: dict[str, Text] = field(default_factory=dict)
+    service_name: Text = "agent-reach"
+    sample: Annotated[float, Meta(ge=0, le=1)] = 1
+
+
+class LogSettings(Section, kw_only=True):
+    format: Literal["text", "json"] = "text"
+    level: Literal["debug", "info", "warning", "error"] = "warning"
+    calls: bool = False
+
+
 class EmailSettings(Section, kw_only=True):
     to: Text
     sender: Text | None = None
@@ -200,6 +227,10 @@ class Settings(Section, kw_only=True):
     results: ResultSettings = field(default_factory=ResultSettings)
     sessions: SessionSettings = field(default_factory=SessionSettings)
     ledger: LedgerSettings = field(default_factory=LedgerSettings)
+    records: RecordSettings = field(default_factory=RecordSettings)
+    metrics: MetricsSettings = field(default_factory=MetricsSettings)
+    traces: TraceSettings | None = None
+    logs: LogSettings = field(default_factory=LogSettings)
     notify: NotifySettings = field(default_factory=NotifySettings)
     egress: EgressSettings = field(default_factory=EgressSettings)
     vault: VaultSettings = field(default_factory=VaultSettings)

@@ -17,7 +17,7 @@ from . import document
 T = TypeVar("T")
 
 # Documented names whose features don't exist yet. They get a plainer message than a typo does.
-_RESERVED_KEYS = {"background", "metrics"}
+_RESERVED_KEYS = {"background"}
 
 
 class Fault(msgspec.Struct, frozen=True, order=True):

@@ -123,6 +123,7 @@ class ToolKeys(Section, kw_only=True):
     identity_fields: list[Text] = field(default_factory=list)
     sensitive: list[Text] = field(default_factory=list)
     not_sensitive: list[Text] = field(default_factory=list)  # although a schema marks them
+    record_payloads: bool | None = None  # left out: as records.payloads says
     approval: Text | None = None  # "required", or a condition on the arguments
     precondition: Precondition | None = None
     reconcile: Lookup | None = None

@@ -71,6 +71,8 @@ class InvocationRequest(CallOptions):
     trace_id: str = ""
     span_id: str = ""  # only while spans are exported
     parent_id: str = ""  # of the call on whose behalf it is made
+    record: Any = None  # to which the stages add their notes; None if nothing is recorded
+    judge: Any = None  # of an action's `expected_result`, which has the last word on the answer
     sensitive: bool = False  # its tool has sensitive fields
     private: bool = False  # it may hold its parent's sensitive values under any name, so none is recorded
     started: float = 0.0

@@ -41,15 +41,14 @@ def inherited(request: InvocationRequest) -> dict[str, Any]:
     }
 
 
-def ambient() -> dict[str, str]:
-    """The context of the span that this program is in, if it uses OpenTelemetry."""
-    carrier: dict[str, str] = {}
-    if (api := sys.modules.get("opentelemetry.trace")) and api.get_current_span().get_span_context().is_valid:
+def in_ambient(options: dict[str, Any]) -> dict[str, Any]:
+    """A call's options, in the span that this program is in, if it uses OpenTelemetry."""
+    if (api := sys.modules.get("opentelemetry.trace")) and not options.get("traceparent"):
         span = api.get_current_span().get_span_context()
-        carrier["traceparent"] = f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
-        if span.trace_state:
-            carrier["tracestate"] = span.trace_state.to_header()
-    return carrier
+        if span.is_valid:
+            parent = f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+            return options | {"traceparent": parent, "tracestate": span.trace_state.to_header() or None}
+    return options
 
 
 def attempt_span(span_id: str, attempt: int) -> str:

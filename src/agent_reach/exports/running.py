@@ -7,11 +7,14 @@ from hashlib import sha256
 from itertools import groupby
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..config.settings import Limits
 from ..core import jsontext
 from ..core.caller import Caller
 from ..core.calls import bad_request, build_request, not_json, stamped, too_large
 from ..core.handler import Handler
+from ..core.request import InvocationRequest
 from ..core.response import CallFailed, InvocationResponse, failure
 from .calls import ToolCall
 
@@ -25,16 +28,20 @@ class Runner:
     def __init__(
         self,
         invoke: Handler,
+        refused: Callable[[InvocationRequest, InvocationResponse], InvocationResponse],
         only_reads: Callable[[ToolCall], bool],
         limits: Limits,
         caller: Caller,
         options: dict[str, Any],
     ) -> None:
-        if isinstance(refusal := build_request("", {}, options), InvocationResponse):
-            raise CallFailed(stamped(refusal))
+        if isinstance(blank := build_request("", {}, options), InvocationResponse):
+            raise CallFailed(stamped(blank))
         if options.get("repeat_of"):
             raise bad_request("`repeat_of` belongs to one call. Put it in that call's arguments.")
         self._invoke = invoke
+        self._refused: Callable[[InvocationResponse, str], InvocationResponse] = lambda refusal, name: (
+            refused(replace(blank, tool=name, caller=caller), refusal)
+        )
         self._only_reads = only_reads
         self._limits = limits
         self._caller = caller
@@ -54,22 +61,22 @@ class Runner:
     async def _answer(self, index: int, call: ToolCall) -> InvocationResponse:
         if call.cut_off:
             message = "Your output ended inside this call, so it was not made. Send it again, whole."
-            return stamped(failure("invalid_arguments", message), call.name)
+            return self._refused(failure("invalid_arguments", message), call.name)
         if len(text := call.arguments.strip().encode()) > self._limits.request_bytes:
-            return stamped(too_large(self._limits.request_bytes), call.name)
+            return self._refused(too_large(self._limits.request_bytes), call.name)
         try:
             # Some providers write nothing at all for a tool without arguments.
             arguments = jsontext.decode(text or b"{}", self._limits.nesting)
         except jsontext.TooDeep as error:
-            return stamped(not_json("The arguments value", error), call.name)
+            return self._refused(not_json("The arguments value", error), call.name)
         except jsontext.InvalidJson as error:
             message = (
                 f"The arguments are not valid JSON: {error}. Nothing was sent. Send the call again, whole."
             )
-            return stamped(failure("invalid_arguments", message), call.name)
+            return self._refused(failure("invalid_arguments", message), call.name)
         request = build_request(call.name, arguments, self._options | self._key(index, call))
         if isinstance(request, InvocationResponse):
-            return stamped(request, call.name)
+            return self._refused(request, call.name)
         request.caller, request.for_model = self._caller, True
         return await self._invoke(request)
 

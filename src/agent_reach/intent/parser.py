@@ -53,7 +53,10 @@ class IntentParser:
         except CallFailed as refusal:
             response = refusal.response
         held_as = response.call_id
-        stamped(response, response.tool).call_id = held_as or response.call_id
+        if response.status == "failed" and response.error and response.error.code == "parse_failed":
+            self._gateway.recorder.unread(response, response.tool, caller)
+        else:
+            stamped(response, response.tool).call_id = held_as or response.call_id
         response.duration_ms = round((monotonic() - started) * 1000, 3)
         return response
 

@@ -12,6 +12,7 @@ from ..registry.tool import Tool
 from ..schema.renaming import GivenTwice
 from ..schema.repair import Repair
 from ..schema.validation import Problem, Schema
+from ..telemetry.record import note_corrections
 from .stage import LARGE_BYTES, Services, Stage
 
 _MAX_PROBLEMS = 10
@@ -49,6 +50,7 @@ def stage(tool: Tool, services: Services) -> Stage:
         problems = _problems(schema, request.arguments, large)
         if marks := tool.marks_for(request):
             problems = list(map(marks.discreet, problems))
+        note_corrections(request, repair.mended, [(problem.path, problem.constraint) for problem in problems])
         if as_shown:
             problems = [schema.renamed(problem, renaming.shown) for problem in problems]
         sentences = " ".join(problem.sentence("The arguments") for problem in problems)

@@ -17,6 +17,7 @@ from ..mapping.template import Template
 from ..redaction.marks import Marks
 from ..registry.tool import Tool
 from ..store.database import StoreUnavailable
+from ..telemetry.record import note_step
 from .review import hold_for_review
 from .stage import Services
 
@@ -120,10 +121,12 @@ class Handover:
         response.tool = target
         self.failures.append(response)
         self._services.counts[self._request.tool, target, response.error.code] += 1
+        note_step(self._request, target, response.error.code)
 
     def served(self, target: str, response: InvocationResponse) -> InvocationResponse:
         """The target's answer as this call's. After a failure it is never a plain success."""
         self._services.counts[self._request.tool, target, response.status] += 1
+        note_step(self._request, target, response.error.code if response.error else response.status)
         response.served_by = response.served_by or target
         if self.failures:
             if response.error:

@@ -1,6 +1,7 @@
-"""Gives a call its ids and its deadline, times it, and turns a fault of ours into an answer."""
+"""Gives a call its ids and its deadline, times and records it, and turns a fault of ours into an answer."""
 
 import logging
+from asyncio import CancelledError
 from time import monotonic
 
 from ..core import trace
@@ -9,6 +10,7 @@ from ..core.ids import new_call_id
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..registry.tool import Tool
+from ..telemetry.record import Record
 from .stage import Services, Stage
 
 log = logging.getLogger("agent_reach")
@@ -17,31 +19,47 @@ log = logging.getLogger("agent_reach")
 def stage(tool: Tool, services: Services) -> Stage:
     name, deadline_ms, sensitive = tool.name, tool.deadline_ms, bool(tool.marks)
     is_step = not tool.built_in and not tool.spec.bind
+    recorder = services.recorder
+    finish, has_spans = recorder.finisher(tool) if recorder.enabled else None, recorder.exporter is not None
 
     def wrap(inner: Handler) -> Handler:
         async def observe(request: InvocationRequest) -> InvocationResponse:
             request.started = started = monotonic()
+            request.call_id = call_id = new_call_id()
+            if finish:
+                request.record = Record(call_id, name, request.caller.name, "pending")
+                if request.tool != name:
+                    request.record.called_as = request.tool
             request.tool, request.sensitive = name, sensitive
-            request.call_id = new_call_id()
             if request.traceparent or (request.headers and b"traceparent" in request.headers):
                 trace.join(request)
-            request.trace_id = request.trace_id or request.call_id
+            request.trace_id = request.trace_id or call_id
+            if has_spans:
+                recorder.open_span(request)
             request.deadline = (
                 started
                 + min(request.timeout_ms or request.policy_timeout_ms or deadline_ms, deadline_ms) / 1000
             )
             try:
                 response = await inner(request)
+            except CancelledError:
+                if finish:
+                    finish(request, None)
+                raise
             except Exception:
                 log.exception("Call %s of %s failed inside the gateway", request.call_id, name)
                 response = _internal_error(tool)
             if not response.ok and request.session_id and is_step:
                 # Or a later call would bind the id of whatever was found before this one failed.
                 await services.sessions.remember(request, None)
+            if request.judge:
+                response = request.judge(response)
             response.tool = name
             response.call_id = response.call_id or request.call_id
             response.trace_id = request.trace_id
             response.duration_ms = int((monotonic() - started) * 1e6) / 1000
+            if finish:
+                finish(request, response)
             return response
 
         return observe

@@ -10,6 +10,7 @@ from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..core.verdicts import is_relayed, outcome_unknown, reached_nothing
 from ..registry.tool import Tool
+from ..telemetry.record import note_attempt
 from .stage import Services, Stage
 
 # The gateway's own refusals. Repeating them would only add to the queue that caused them.
@@ -17,7 +18,7 @@ _SHED = ("circuit_open", "overloaded")
 
 
 def stage(tool: Tool, services: Services) -> Stage:
-    policy = tool.spec.retry_policy or RetryPolicy()
+    policy, backend = tool.spec.retry_policy or RetryPolicy(), tool.adapter.name
     backoff_ms = policy.backoff_ms if isinstance(policy.backoff_ms, list) else [policy.backoff_ms]
     budget, is_read, safe_to_repeat = tool.adapter.retry_budget, tool.effect == "read", tool.effect != "write"
 
@@ -43,9 +44,10 @@ def stage(tool: Tool, services: Services) -> Stage:
 
     def wrap(inner: Handler) -> Handler:
         async def retry(request: InvocationRequest) -> InvocationResponse:
-            budget.count_call(monotonic())
+            budget.count_call(began := monotonic())
             doubt = None
             while not (verdict := await inner(request)).ok:
+                note_attempt(request, verdict, began, backend)
                 if verdict.status == "unknown":
                     doubt = verdict
                 pause = pause_before_retry(request, verdict)
@@ -58,7 +60,12 @@ def stage(tool: Tool, services: Services) -> Stage:
                         verdict.status = "failed"
                     break
                 await asyncio.sleep(pause)
-                request.attempt += 1
+                request.attempt, began = request.attempt + 1, monotonic()
+            else:
+                if request.attempt or request.span_id:
+                    note_attempt(request, verdict, began, backend)
+                elif record := request.record:  # the usual case needs no more
+                    record.instance = request.instance.id if request.instance else backend
             if is_read:
                 verdict.side_effect = "none"
             verdict.retries = request.attempt

@@ -53,6 +53,8 @@ def stage(tool: Tool, services: Services) -> Stage:
                 await projection.apply(response)
                 if response.payload is not whole:
                     response.original = UNSET
+                    if request.record:
+                        request.record.reply = whole
             if request.session_id and sessions.wanted and response.ok and not tool.built_in:
                 await sessions.remember(request, response.payload)
             if response.payload is not None:

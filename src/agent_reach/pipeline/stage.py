@@ -25,6 +25,8 @@ from ..resilience.track import Track
 from ..results.cache import ReadCache
 from ..results.sessions import Sessions
 from ..results.store import ResultStore
+from ..telemetry.recorder import Recorder
+from ..telemetry.records import Records
 from ..work.queue import WorkQueue
 
 # Above this much JSON, work that walks a value in Python leaves the event loop.
@@ -49,6 +51,8 @@ class Services:
     cache: ReadCache
     sessions: Sessions
     budgets: Budgets
+    recorder: Recorder
+    records: Records
     rules: Sequence[Rule] = ()
     # By a tool's revision: for comparing versions, and for weighing a policy's targets.
     tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(lambda: Track(2000)))

@@ -74,6 +74,9 @@ class Redaction:
             cleaned["content"] = [block if media_in(block) else clean(block, "type") for block in blocks]
         return cleaned
 
+    def value(self, value: Any) -> Any:
+        return self._failure(value)
+
     def text(self, text: str) -> str:
         return str(self._failure(text))
 

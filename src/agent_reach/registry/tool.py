@@ -25,7 +25,7 @@ from .names import wire_name
 
 _STREAM_IDLE_MS = 60_000
 _STREAM_DEADLINE_MS = 3_600_000
-_WORDING = ("description", "examples", "tags", "owner", "aliases", "group", "canary")
+_WORDING = ("description", "examples", "tags", "owner", "aliases", "group", "canary", "record_payloads")
 _REPEAT_OF = {
     "repeat_of": {
         "type": "string",

@@ -13,6 +13,7 @@ class Breaker:
         self._rest_s = 0.0  # zero while closed
         self._probing = False
         self.open_until = 0.0
+        self.has_tripped = False  # until the record of the call that opened it has said so
 
     def state(self, now: float) -> Literal["closed", "open", "half_open"]:
         return "closed" if not self._rest_s else "open" if now < self.open_until else "half_open"
@@ -44,6 +45,7 @@ class Breaker:
                 and calls.marked > settings.failure_ratio * calls.total
             ):
                 self._open(now, settings.open_ms / 1000)
+                self.has_tripped = True
 
     def reset(self) -> None:
         self._rest_s = 0.0

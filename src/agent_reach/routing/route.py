@@ -95,6 +95,8 @@ class Route:
             if tool and first and (tool.effect == "read") != (first.effect == "read"):
                 continue  # a read can't stand in for a write, nor a write for a read
             tried.add(tool or target.name)
+            if record := self._request.record:
+                record.policy = policy.spec.name
             if response := await self._try(policy, target, tool):
                 # A refusal is the answer. Only once a target is down may an unfit one be passed over.
                 over_budget = response.error and response.error.code == "budget_exceeded"

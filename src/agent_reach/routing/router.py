@@ -15,7 +15,6 @@ from ..config.settings import BackendSettings
 from ..config.source import SpecError
 from ..config.tool import ToolSpec
 from ..core.action import ActionSpec
-from ..core.calls import stamped
 from ..core.handler import Effect, Handler
 from ..core.nearest import nearest
 from ..core.request import InvocationRequest
@@ -62,10 +61,12 @@ class Router:
         self._as_idempotent: Callable[[Tool], Tool] = lru_cache(1024)(_as_idempotent)
 
     async def execute(self, action: ActionSpec, request: InvocationRequest) -> InvocationResponse:
+        refused = self._services.recorder.refused
         try:
             expectation = Expectation(action.expected_result) if action.expected_result else None
         except SpecError as error:
-            return stamped(failure("invalid_request", f"expected_result: {error}"), action.action_type)
+            return refused(request, failure("invalid_request", f"expected_result: {error}"))
+        request.judge = expectation and expectation.judge
         if not request.repeat_of and (request.key_generated or not request.idempotency_key):
             request.derives_key = bool(request.correlation_id)
         facts = {"action_type": action.action_type, "params": action.params, "caller": request.caller.name}
@@ -74,14 +75,12 @@ class Router:
             request.marks = route.marks
             response = await self._path(action.action_type, *_strictest(route, request))(request)
             set_aside(response)
-        elif self._services.registry().find(action.action_type):
-            response = await self._services.invoke(request)
-        else:
-            return stamped(self._no_route(action, request), action.action_type)
-        response = expectation.judge(response) if expectation else response
-        if not response.ok and any(policy.spec.on_failure for policy in policies):
-            await self._compensate(request, response)
-        return response
+            if not response.ok and any(policy.spec.on_failure for policy in policies):
+                await self._compensate(request, response)
+            return response
+        if self._services.registry().find(action.action_type):
+            return await self._services.invoke(request)
+        return refused(request, self._no_route(action, request))
 
     def _compose(self, action_type: str, effect: Effect, on_repeat: OnRepeat) -> Handler:
         spec = ToolSpec(name=action_type, effect=effect, deadline_ms=_DEADLINE_MS)

@@ -30,6 +30,7 @@ class Repair:
         self._max_nesting = max_nesting
         self._notes: list[str] = []
         self._count = 0
+        self.mended: list[tuple[Path, str]] = []  # each noted place, and the keyword that it broke
 
     @property
     def notes(self) -> list[str]:
@@ -40,7 +41,9 @@ class Repair:
         if outline.types is not None and json_type(value) not in outline.types:
             converted = self._convert(value, outline.types, len(path))
             if converted is not value:
-                self._note(path, f"was given as {json_type(value)} and read as {json_type(converted)}.")
+                self._note(
+                    path, "type", f"was given as {json_type(value)} and read as {json_type(converted)}."
+                )
                 value = self._renaming.restore(converted, outline, path)
         if type(value) is dict:
             return self._mend_fields(value, outline, path)
@@ -51,7 +54,7 @@ class Repair:
             matches = {c for c in outline.choices if isinstance(c, str) and c.casefold() == folded}
             if len(matches) == 1:
                 value = matches.pop()
-                self._note(path, f"was read as {value!r}." if self._quotes_values else "was respelt.")
+                self._note(path, "enum", f"was read as {value!r}." if self._quotes_values else "was respelt.")
         return value
 
     def _mend_fields(self, value: dict[str, Any], outline: Outline, path: Path) -> dict[str, Any]:
@@ -59,9 +62,11 @@ class Repair:
         for name, item in value.items():
             if self._drop_undeclared and outline.closed and name not in outline.declared:
                 hint = outline.hint(name, self._shown) if self._count < _MAX_NOTES else ""
-                self._note((*path, name), f"is not a known field and was dropped.{hint}")
+                self._note(
+                    (*path, name), "additionalProperties", f"is not a known field and was dropped.{hint}"
+                )
             elif name not in outline.required and _is_misplaced_blank(item, outline.field(name)):
-                self._note((*path, name), "was empty and was left out.")
+                self._note((*path, name), "type", "was empty and was left out.")
             else:
                 mended[name] = self.mend(item, outline.field(name), (*path, name))
         return mended
@@ -90,9 +95,10 @@ class Repair:
             return [value]
         return value
 
-    def _note(self, path: Path, what: str) -> None:
+    def _note(self, path: Path, keyword: str, what: str) -> None:
         self._count += 1
         if self._count <= _MAX_NOTES:
+            self.mended.append((path, keyword))
             place = spell(renamed(path, self._shown))[:200]
             self._notes.append(f"{place or 'The arguments value'} {what}")
 

@@ -37,7 +37,7 @@ class ActionRoutes:
         limits = self._gateway.limits
         fields = json_object(await exchange.body(limits.request_bytes), limits.nesting + 1)
         if isinstance(fields, InvocationResponse):
-            return answer(stamped(fields))
+            return answer(self._gateway.recorder.unread(fields, "", exchange.caller, exchange.headers))
         if refusal := exchange.add_key_to(fields):
             return answer(stamped(refusal))
         return answer(

@@ -1,6 +1,7 @@
 """The ASGI application: route, authenticate, answer."""
 
 import asyncio
+import re
 
 from ..access.authenticator import Authenticator
 from ..core.calls import stamped, too_large
@@ -19,12 +20,14 @@ from .mcp.http import McpEndpoint
 from .openapi import describe_api
 from .parsing import ParsingRoutes
 from .publishing import PublishingRoutes
+from .records import RecordRoutes
 from .rest import Rest
 from .routes import Route, Router
 from .search import SearchRoutes
 from .signin import SignIn
 
 _JSON = (b"content-type", b"application/json")
+_CALLING = re.compile(r"/v1/(?:tools/([^/]+)/invoke|execute|tool-calls)|/mcp/?").fullmatch
 
 
 class App:
@@ -37,6 +40,7 @@ class App:
         for routes in (ActionRoutes, InstanceRoutes, ParsingRoutes, PublishingRoutes, SearchRoutes):
             self._rest += routes(gateway).routes
         self._rest += FlowRoutes(gateway).routes
+        self._rest += RecordRoutes(gateway).routes
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)
         self._rest.append(description)
@@ -49,7 +53,7 @@ class App:
         try:
             reply = await self._serve(exchange)
         except BodyTooLarge:
-            reply = answer(stamped(too_large(self._gateway.limits.request_bytes)))
+            reply = self._refuse(exchange, too_large(self._gateway.limits.request_bytes))
         except (asyncio.CancelledError, ConnectionResetError):
             if not connection.lost:
                 raise
@@ -80,7 +84,7 @@ class App:
         elif access != "anyone":
             caller = await self._authenticator.caller(exchange.headers)
             if isinstance(caller, InvocationResponse):
-                return answer(stamped(caller))
+                return self._refuse(exchange, caller)
             exchange.caller = caller
         if matched is None:
             return self._no_route(exchange)
@@ -91,6 +95,14 @@ class App:
         if exchange.is_operator:
             return await self._auditor.serve(exchange, route, parameters)
         return await route.handler(exchange, *parameters)
+
+    def _refuse(self, exchange: Exchange, refusal: InvocationResponse) -> Reply:
+        """What was meant as a call gets a record."""
+        if exchange.scope["method"] == "POST" and (meant := _CALLING(exchange.scope["path"])):
+            return answer(
+                self._gateway.recorder.unread(refusal, meant[1] or "", exchange.caller, exchange.headers)
+            )
+        return answer(stamped(refusal))
 
     def _no_route(self, exchange: Exchange) -> Reply:
         if allowed := ", ".join(self.router.methods_at(exchange.scope["path"])):

@@ -62,10 +62,10 @@ class Rest:
         limits = self._gateway.limits
         body = json_object(await exchange.body(limits.request_bytes), limits.nesting + 1)
         if isinstance(body, InvocationResponse):
-            return answer(stamped(body, name))
+            return answer(self._gateway.recorder.unread(body, name, exchange.caller, exchange.headers))
         request = exchange.add_key_to(body) or build_request(name, body.pop("arguments", {}), body)
         if isinstance(request, InvocationResponse):
-            return answer(stamped(request, name))
+            return answer(self._gateway.recorder.unread(request, name, exchange.caller, exchange.headers))
         request.caller, request.hops, request.headers = exchange.caller, exchange.hops(), exchange.headers
         if b"text/event-stream" in exchange.headers.get(b"accept", b""):
             return await stream_call(self._gateway.invoke, request, exchange)

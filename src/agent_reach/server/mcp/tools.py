@@ -5,7 +5,7 @@ from msgspec import UNSET
 from ...adapters.mcp.protocol import INVALID_PARAMS, MISSING_CAPABILITY, URL_REQUIRED, RpcError
 from ...core import wording
 from ...core.binary import is_binary
-from ...core.calls import OPTIONS, build_request, stamped
+from ...core.calls import OPTIONS, build_request
 from ...core.jsontext import as_text
 from ...core.peer import Json, Peer
 from ...core.request import HOPS_HEADER, MAX_HOPS
@@ -52,7 +52,8 @@ async def call_tool(gateway: Gateway, asked: Request, peer: Peer) -> Json:
     refusal = exchange.add_key_to(options) if exchange else None
     request = refusal or build_request(params["name"], params.get("arguments", {}), options)
     if isinstance(request, InvocationResponse):
-        return _result(stamped(request, params["name"]), stateless)
+        headers = exchange.headers if exchange else None
+        return _result(gateway.recorder.unread(request, params["name"], asked.caller, headers), stateless)
     request.caller, request.peer = asked.caller, peer
     if asked.exchange:
         request.headers = asked.exchange.headers

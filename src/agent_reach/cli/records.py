@@ -1,0 +1,223 @@
+"""`calls` and `stats`: what agents did."""
+
+import re
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import common
+from .operating import ask_ledger, print_calls
+
+if TYPE_CHECKING:
+    from ..gateway import Gateway
+
+_STATUSES = ["succeeded", "degraded", "pending", "failed", "unknown", "cancelled"]
+_LEDGER_STATUSES = ["pending", "unknown", "review", "running", "succeeded", "failed"]
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_FACTS = (
+    *("at", "call_id", "trace_id", "parent_id", "correlation_id", "tool", "version", "caller", "user"),
+    *("session_id", "model", "intent", "status", "status_now", "side_effect", "code", "message", "served_by"),
+    *("cost", "arguments", "reply", "data", "details", "warnings", "incomplete"),
+)
+
+
+def _seconds(text: str) -> int | None:
+    found = re.fullmatch(r"(\d{1,5})([smhd])", text)
+    return int(found[1]) * _UNITS_S[found[2]] if found else None
+
+
+def _moment(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if not text:
+        return None
+    if (ago := _seconds(text)) is not None:
+        return (datetime.now(UTC) - timedelta(seconds=ago)).isoformat()
+    try:
+        return datetime.fromisoformat(text).isoformat()
+    except ValueError:
+        raise click.BadParameter("Give a time ago, such as 15m, or a UTC time: 2030-01-31T09:30.") from None
+
+
+def _window(context: click.Context, option: click.Parameter, text: str) -> int:
+    if not 60 <= (seconds := _seconds(text) or 0) <= 90 * _UNITS_S["d"]:
+        raise click.BadParameter("Give a length of time from 1m to 90d, such as 24h.")
+    return seconds
+
+
+def window_option(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--last", "window_s", default=default, callback=_window, metavar="TIME", show_default=True
+    )
+
+
+def ask(
+    config: str | None,
+    url: str | None,
+    path: str,
+    method: "Callable[[Gateway], Callable[..., Awaitable[Any]]]",
+    query: dict[str, Any],
+) -> Any:
+    """Asks the running gateway. With none, whoever can open the store is the operator."""
+    from urllib.parse import urlencode
+
+    from ..core.jsontext import copied
+    from .running import operator_client
+
+    query = {name: value for name, value in query.items() if value}
+    if client := operator_client(config, url):
+        return client.fetch(f"{path}?{urlencode(query)}")
+
+    async def here(gateway: "Gateway") -> Any:
+        return copied(await method(gateway)(**query))
+
+    return common.with_gateway(config, here)
+
+
+@click.command()
+@click.argument("id", required=False)
+@click.option("--status", type=click.Choice(list(dict.fromkeys(_STATUSES + _LEDGER_STATUSES))))
+@click.option("--code", help="An error code.")
+@click.option("--tool")
+@click.option("--caller")
+@click.option("--user")
+@click.option("--session", "session_id")
+@click.option("--model")
+@click.option("--since", callback=_moment, metavar="TIME", help="A time ago (15m, 2h, 7d), or a UTC time.")
+@click.option("--until", callback=_moment, metavar="TIME")
+@click.option(
+    "--ledger", is_flag=True, help="List writes as they stand now, not calls as they were answered."
+)
+@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@click.option("--before", metavar="ID", help="Continue a list after this call.")
+@common.url_option
+@common.config_option
+@common.json_option
+def calls(ledger: bool, url: str | None, config: str | None, as_json: bool, **query: Any) -> None:
+    """List calls, newest first. ID is that of a call, a trace or a correlation."""
+    from ..core.response import CallFailed
+
+    if ledger or query["status"] not in (None, *_STATUSES):
+        given = {name for name, value in query.items() if value}
+        if given - {"id", "status", "tool", "limit", "before"} or query["status"] not in (
+            None,
+            *_LEDGER_STATUSES,
+        ):
+            raise click.UsageError(
+                f"The ledger is listed by --tool and --status {'|'.join(_LEDGER_STATUSES)}."
+            )
+        print_calls(ask_ledger(config, url, query.pop("id"), None, query), as_json, "No calls.")
+        return
+    page, records = {"next": query["before"]}, list[Any]()
+    while True:  # a slow search comes in short pages
+        rest = query | {"before": page["next"], "limit": query["limit"] - len(records)}
+        page = ask(config, url, "/v1/records", lambda gateway: gateway.records.search, rest)
+        records += page["records"]
+        if not page["next"] or len(records) == query["limit"]:
+            break
+    now = None
+    if query["id"] and (not records or any(r["effect"] != "read" or r["status_now"] for r in records)):
+        try:
+            now = ask_ledger(config, url, query["id"], None, {})
+        except CallFailed:
+            if not records:
+                raise
+    if as_json:
+        common.print_json({"records": records, "next": page["next"]} | ({"now": now} if now else {}))
+        return
+    named = [record for record in records if record["id"] == query["id"]]
+    if named:
+        _print_record(named[0])
+    if records != named:
+        _heading("With the same id" if named else "")
+        _print_records([record for record in records if record not in named])
+    if now:
+        _heading("As it stands now" if records else "")
+        print_calls(now, False, "")
+    elif not records:
+        click.echo("No calls.")
+    if page["next"]:
+        click.echo(f"For earlier calls, add --before {page['next']}", err=True)
+
+
+def _heading(text: str) -> None:
+    if text:
+        click.echo(f"\n{text}:")
+
+
+def _print_record(record: dict[str, Any]) -> None:
+    from ..core.jsontext import as_text
+
+    facts = [
+        [name, as_text(record[name])]
+        for name in _FACTS
+        if record[name] or (name == "data" and record[name] is not None)
+    ]
+    common.print_table(facts + [[event["at"][11:], event["what"]] for event in record["timeline"]])
+
+
+def _print_records(records: list[dict[str, Any]]) -> None:
+    from ..core.jsontext import excerpt
+
+    def outcome(record: dict[str, Any]) -> str:
+        later = (
+            f", now {record['status_now']}" if record["status_now"] not in (None, record["status"]) else ""
+        )
+        return f"{record['status']} {record['code'] or ''}".strip() + later
+
+    rows = [
+        [
+            r["id"],
+            r["at"][:19],
+            outcome(r),
+            r["tool"],
+            r["caller"],
+            f"{r['duration_ms']:.1f}",
+            excerpt(r["arguments"], 40),
+        ]
+        for r in records
+    ]
+    common.print_table([["CALL", "AT (UTC)", "STATUS", "TOOL", "CALLER", "MS", "ARGUMENTS"], *rows])
+
+
+@click.command()
+@window_option("1h")
+@click.option(
+    "--by", type=click.Choice(["tool", "model", "caller", "session"]), default="tool", show_default=True
+)
+@common.url_option
+@common.config_option
+@common.json_option
+def stats(window_s: int, by: str, url: str | None, config: str | None, as_json: bool) -> None:
+    """Show the reach rate, success, latency and cost."""
+    found = ask(config, url, "/v1/stats", lambda gateway: gateway.records.stats, {"window_s": window_s})
+    if as_json:
+        common.print_json(found)
+        return
+    if not found["tools"]:
+        click.echo(f"No calls since {found['since']}.")
+        return
+    reach = {name: _percent(value) for name, value in found["reach"].items()}
+    click.echo(
+        f"Reach rate {reach['rate']} of {found['reach']['calls']:,} calls since {found['since']}: "
+        f"intent parsed {reach['intent_parsed']}, route found {reach['route_found']}, "
+        f"completed {reach['action_completed']}.\n"
+    )
+    if by == "session":
+        rows = [
+            [s["session_id"], s["caller"], str(s["calls"]), _percent(s["success_rate"])]
+            for s in found["sessions"]
+        ]
+        common.print_table([["SESSION", "CALLER", "CALLS", "OK"], *rows])
+        return
+    numbers = ("p50_ms", "p95_ms", "p99_ms", "retries", "fallbacks", "breaker_trips", "corrected", "cost")
+    rows = [
+        [row["name"] or "(not given)", str(row["calls"]), _percent(row["success_rate"])]
+        + ["-" if row[name] is None else f"{row[name]:.10g}" for name in numbers]
+        for row in found[f"{by}s"]
+    ]
+    common.print_table([[by.upper(), "CALLS", "OK", *map(str.upper, numbers)], *rows])
+
+
+def _percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"

@@ -1,0 +1,30 @@
+"""The routes for records and their figures."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ..core.jsontext import encode
+from ..core.response import CallFailed
+from ..gateway import Gateway
+from ..telemetry.records import RecordPage
+from ..telemetry.stats import Stats
+from .exchange import Exchange, Reply, answer
+from .routes import Route
+
+
+class RecordRoutes:
+    def __init__(self, gateway: Gateway) -> None:
+        self.routes = [
+            _query("/v1/records", gateway.records.search, "Search the records of calls.", RecordPage),
+            _query("/v1/stats", gateway.records.stats, "The reach rate, and figures by tool.", Stats),
+        ]
+
+
+def _query(path: str, ask: Callable[..., Awaitable[Any]], summary: str, reply: type) -> Route:
+    async def handle(exchange: Exchange) -> Reply:
+        try:
+            return Reply(200, encode(await ask(**exchange.query())))
+        except CallFailed as refusal:
+            return answer(refusal.response)
+
+    return Route("GET", path, "operator", handle, summary, reply=reply)

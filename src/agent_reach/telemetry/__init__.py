@@ -1,0 +1,1 @@
+"""What calls leave behind: records, roll-ups, metrics, spans and log lines. All come from one `Record`."""

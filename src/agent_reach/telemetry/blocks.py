@@ -1,0 +1,67 @@
+"""Records are stored a few hundred at a time: a row with five indexes for each would cost a third of a call.
+
+A block is its records' lines, compressed, beside a hash of each value that can be searched for. A search
+opens only the blocks that have its hashes.
+"""
+
+import sys
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import product
+from time import monotonic
+from zlib import crc32
+
+from ..core.ids import new_call_id
+from .figures import Kind
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+BLOCK_BYTES = 256 * 1024
+ID = slice(7, 39)  # in a line
+
+
+class Block:
+    __slots__ = ("id", "kinds", "labels", "lines", "opened", "size")
+
+    def __init__(self) -> None:
+        self.id = new_call_id()
+        self.opened = monotonic()
+        self.lines: list[bytes] = []
+        self.size = 0
+        self.kinds: set[Kind] = set()
+        self.labels: set[tuple[str, str]] = set()  # by field: "id" stands for every kind of id
+
+    def copy(self) -> "Block":
+        """For the writer's thread, while this one goes on filling."""
+        twin = Block()
+        twin.id, twin.lines, twin.size = self.id, self.lines.copy(), self.size
+        twin.kinds, twin.labels = self.kinds.copy(), self.labels.copy()
+        return twin
+
+    def row(self) -> tuple[str, int, int, int, bytes, bytes]:
+        first, last = (int(line[ID][:12], 16) for line in (min(self.lines), max(self.lines)))
+        found = {key(*label) for label in self.labels}.union(*map(_keys_of, self.kinds))
+        keys, body = b"".join(found), zstd.compress(b"\n".join(self.lines), 1)
+        return self.id, first, last, len(keys) + len(body), keys, body
+
+
+def lines_in(body: bytes | None, needles: Iterable[bytes] = ()) -> list[bytes]:
+    lines = zstd.decompress(body).split(b"\n") if body else []
+    for needle in needles:
+        lines = [line for line in lines if needle in line]
+    return lines
+
+
+def key(*parts: str | None) -> bytes:
+    return crc32(repr(parts).encode()).to_bytes(4)
+
+
+@lru_cache(16_384)
+def _keys_of(kind: Kind) -> frozenset[bytes]:
+    """Tool, caller and status are each in most blocks, so their combinations have keys too."""
+    tool, caller, model, status, code, *_ = kind
+    combinations = product((tool, None), (caller, None), (status, None))
+    return frozenset([*(key(*parts) for parts in combinations), key("model", model), key("code", code)])
