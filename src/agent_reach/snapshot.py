@@ -43,7 +43,7 @@ class Snapshot:
             with source.catching():
                 rules.append(Rule(spec, source))
         self._services = replace(services, rules=rules)
-        self.router = Router(config, self._services, flows.chains.after)
+        self.router = Router(config, self._services, flows.chains.compensating)
 
         self.backends: dict[str, Adapter] = {}
         self._new_backends: list[Adapter] = []

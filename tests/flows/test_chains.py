@@ -7,7 +7,7 @@ import pytest
 from agent_reach.calls import Decision, Resolution
 
 from .shop import REFUSE, ended, flow, gateway, sent, steps_in
-from support.backend import drop, eventually
+from support.backend import Gate, drop, eventually
 
 ORDER = {"order": "1"}
 TRIP = {"correlation_id": "行程 7"}
@@ -108,3 +108,30 @@ async def test_a_policy_undoes_the_chain_when_an_action_fails_later(tmp_path, ba
         await getattr(g.calls, decision)(held.call_id, Decision())
         await eventually(lambda: len(backend.seen) == 2)
     assert sent(backend) == ["a", "b" if decision == "approve" else "undo_a"]
+
+
+async def test_a_flow_in_the_chain_that_awaits_approval_is_rolled_back(tmp_path, backend):
+    async with gateway(tmp_path, backend, flow(*"bc"), c={"approval": "required"}) as g:
+        await g.call("a", ORDER, **TRIP)
+        await g.call("f", ORDER, **TRIP)
+        assert (await ended(g, (await g.call("compensate", TRIP)).call_id)).ok
+    assert sent(backend) == ["a", "b", "undo_b", "undo_a"]
+
+
+async def test_a_flow_that_is_undone_in_part_says_which_calls_stand(tmp_path, backend):
+    async with gateway(tmp_path, backend, flow(*"ab"), b={"compensation": None}) as g:
+        call_id = (await g.call("f", ORDER, **TRIP)).call_id
+        assert (await g.call("compensate", TRIP)).error.code == "not_undone"
+        ids = [call_id, *(step.call_id for step in (await g.runs.show(call_id)).steps)]
+        assert [(await g.get_call(each)).ok for each in ids] == [True, False, True]
+
+
+async def test_a_policy_undoes_the_chain_of_a_caller_that_has_gone(tmp_path, backend):
+    backend.script("/b", gate := Gate(REFUSE))
+    async with gateway(tmp_path, backend, sections=policies(on_failure="compensate")) as g:
+        await g.execute(action("a"))
+        leaving = asyncio.create_task(g.execute(action("b")))
+        await eventually(lambda: backend.at("/b"))
+        leaving.cancel()
+        gate.open()
+        await eventually(lambda: backend.at("/undo_a"))

@@ -8,6 +8,7 @@ from agent_reach import Gateway
 from agent_reach.calls import CallQuery, Decision, Resolution
 from agent_reach.core.response import CallFailed
 from agent_reach.flows.review import RunQuery
+from agent_reach.store.database import StoreUnavailable
 
 from .shop import REFUSE, config, ended, flow, gateway, sent, step, steps_in, until, write
 from support.backend import Backend, Gate, drop, eventually, free_port, reply
@@ -325,3 +326,31 @@ async def test_sensitive_input_is_in_no_answer_view_or_file(tmp_path, backend):
     assert not [
         path for path in tmp_path.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()
     ]
+
+
+async def test_a_cached_flow_of_reads_is_cleared_by_a_write_to_its_backend(tmp_path, backend):
+    reads = flow({"id": "x", "tool": "t"}, cache={"ttl_ms": 600_000})
+    async with gateway(tmp_path, backend, reads, extra=[tool()]) as g:
+        for name in "ffaf":
+            await g.call(name)
+    assert sent(backend) == ["t", "a", "t"]
+
+
+@pytest.mark.parametrize("failing", ["save", "mark_sent"])
+async def test_a_store_that_fails_for_a_moment(tmp_path, backend, monkeypatch, failing):
+    async with gateway(tmp_path, backend, flow(*"ab")) as g:
+        owner = g.services.work.table if failing == "save" else g.services.ledger
+        working = getattr(owner, failing)
+
+        async def in_doubt(row):
+            monkeypatch.undo()
+            await working(row)
+            raise StoreUnavailable("the commit's answer was lost")
+
+        monkeypatch.setattr(owner, failing, in_doubt)
+        answer = await g.call("f", ORDER, idempotency_key="k")
+        if failing == "mark_sent":
+            assert (answer.error.code, answer.side_effect) == ("store_unavailable", "none")
+            await until(g.runs.newest, lambda runs: not runs)
+            answer = await g.call("f", ORDER, idempotency_key="k")
+    assert (answer.ok, sent(backend)) == (True, ["a", "b"])

@@ -10,6 +10,7 @@ from agent_reach.config.source import ConfigError
 
 from .shop import REFUSE, config, flow, sent
 from support.backend import reply
+from support.fronts import open_front
 from support.gateways import ROOT, cli, serve, write_config
 
 TOOLS = """\
@@ -102,6 +103,15 @@ async def test_a_fault_in_a_step_names_its_line(tmp_path, step, said):
 async def test_other_faults(tmp_path, text, line, said):
     [fault] = await faults_in(tmp_path, text)
     assert (fault[0], said in fault[1]) == (line, True), fault
+
+
+@pytest.mark.parametrize("name", ["rest", "mcp-2026", "cli"])
+def test_flows_and_chains_through_a_front(tmp_path, backend, name):
+    with open_front(name, write_config(tmp_path, config(backend, flow(*"ab", name="借书")))) as front:
+        assert front.call("借书", {"order": "b fails"})["error"]["code"] == "flow_failed"
+        assert front.call("借书", {"order": "1"}, correlation_id="c")["data"]["b"] == {"id": "b-1"}
+        assert front.call("compensate", {"correlation_id": "c"})["ok"]
+    assert sent(backend) == ["a", "b", "undo_a", "a", "b", "undo_b", "undo_a"]
 
 
 def test_check_and_explain(tmp_path, backend):

@@ -34,7 +34,16 @@ async def test_each_step_fails(tmp_path, backend, failing):
 
 @pytest.mark.parametrize("failing", [*NAMES, "none"])
 async def test_a_kill_at_each_boundary(tmp_path, backend, failing):
-    survivor = gateway(tmp_path, backend, flow(*NAMES))
+    await kill_at_each_boundary(tmp_path, backend, failing, {})
+
+
+@pytest.mark.parametrize("store_section", ["postgres"], indirect=True)
+async def test_a_kill_at_each_boundary_on_postgres(tmp_path, backend, store_section):
+    await kill_at_each_boundary(tmp_path, backend, "c", store_section)
+
+
+async def kill_at_each_boundary(tmp_path, backend, failing, sections):
+    survivor = gateway(tmp_path, backend, flow(*NAMES), sections=sections)
     doomed = [sys.executable, "-P", Path(__file__).with_name("doomed.py"), tmp_path / "reach-config.yaml"]
     killed = await asyncio.to_thread(subprocess.check_output, [*doomed, f"{failing} fails"], text=True)
     orders = killed.splitlines()
@@ -68,12 +77,15 @@ async def test_a_kill_at_each_boundary(tmp_path, backend, failing):
                     parked += 1
             runs = await at_rest()
 
-        # Each caller lost its answer, and asks again under its key, unless that was freed for a new run.
+        # Each caller lost its answer, and asks again under its key.
         ids = {run.input["order"]: run.id for run in runs}
         for order in orders:
-            answer = order in ids and await ended(survivor, ids[order])
-            if not (answer and answer.error and answer.error.retryable):
-                answer = await survivor.call("f", {"order": order}, idempotency_key=order)
+            error = (await ended(survivor, ids[order])).error if order in ids else None
+            if error and error.retryable:  # its first step had no effect, so its key begins a new run
+                assert sent(backend, order) in ([], [failing])
+                backend.seen = [seen for seen in backend.seen if seen.json["order"] != order]
+                lost_steps.pop(order, None)
+            answer = await survivor.call("f", {"order": order}, idempotency_key=order)
             seen, stop = sent(backend, order), lost_steps.get(order, failing)
             if stop == "none":
                 assert (answer.status, seen) == ("succeeded", list(NAMES)), order

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @click.option("--max-tokens", type=int, help="Bound the result, as for a model.")
 @click.option("--idempotency-key", help="The call acts at most once for this key.")
 @click.option("--repeat-of", metavar="CALL_ID", help="Repeat this write on purpose.")
+@click.option("--correlation-id", help="Names a chain of calls that `compensate` can undo.")
 @common.caller_option
 @common.url_option
 @common.config_option

@@ -49,7 +49,7 @@ def _rolled_back(run: Run) -> InvocationResponse:
     failed, side_effect = _failed(run), _side_effect(run)
     error = failed and failed.error
     # Only where no backend was given anything can its key be used again.
-    untouched = side_effect == "none" and not any(step.covers for step in run.steps)
+    untouched = side_effect == "none" and not any(step.state == "undone" for step in run.steps)
     advice = "No effect remains." if side_effect == "none" else "Tell the user what remains."
     return failure(
         "flow_failed",

@@ -79,6 +79,6 @@ class Calling:
             if not (answer.error and answer.error.code in _PASSING and answer.never_sent):
                 return answer
             pause_s = (answer.error.retry_after_ms or 1000) / 1000
-            if monotonic() + pause_s > give_up or not run.admitted:  # a read is simply asked again
+            if monotonic() + pause_s > give_up:
                 return answer
             await asyncio.sleep(pause_s)

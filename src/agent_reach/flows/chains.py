@@ -1,5 +1,6 @@
 """Undoes the calls that an agent made under one `correlation_id`: on request, or when an action fails."""
 
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from msgspec import Struct
@@ -94,8 +95,14 @@ class Chains:
                     return f"{row.tool} is undone by {name}, and {reason}"
         return None
 
-    async def after(self, request: InvocationRequest, response: InvocationResponse) -> None:
+    async def compensating(
+        self, request: InvocationRequest, answer: Awaitable[InvocationResponse]
+    ) -> InvocationResponse:
         """For an action whose policy says `on_failure: compensate`. Its answer gains what came of that."""
+        await self._after(request, response := await answer)
+        return response
+
+    async def _after(self, request: InvocationRequest, response: InvocationResponse) -> None:
         caller, error = request.caller, response.error
         if not (request.correlation_id and error):
             return

@@ -64,15 +64,18 @@ class Course:
     async def _back(self) -> None:
         for step in reversed(self._run.steps):
             if step.state in OPEN and step.spec is None:
-                await self._withdraw(step)
+                await self._withdraw(step.call_id)
                 await self._take(step)
             if step.state == "succeeded":
                 await self._undo(step)
 
-    async def _withdraw(self, step: Step) -> None:
+    async def _withdraw(self, call_id: str) -> None:
         """A call of the chain that still awaits approval must not run after the rest is undone."""
-        for row in await self._undos.passed_along(step.call_id):
+        for row in await self._undos.passed_along(call_id):
             await self._ledger.deny(row, "its chain of calls was compensated")
+            error = answers.current(row).error if row.is_open_run else None
+            if error and not error.details.get("failed"):  # a flow that is rolling back needs its undos
+                await self._withdraw(error.details.get("awaits", ""))
 
     async def _take(self, step: Step) -> None:
         run = self._run
@@ -94,7 +97,8 @@ class Course:
                 await self._undos.prepare(run, step, answer.served_by or "")
         elif answer.side_effect != "none":
             step.undos = [kept("It failed partway, so it may have left an effect.")]
-        step.arguments = None
+        # The run is stored whole at every step, so it keeps only what it may yet need.
+        step.arguments, step.data = None, step.data if step.spec else None
 
     async def _undo(self, step: Step) -> None:
         for undo in step.undos:
@@ -103,11 +107,12 @@ class Course:
                 self._end(undo, await self._outcome(undo, what, True), what)
             if undo.state == "failed" and undo.error:
                 raise _Stop("review", f"{what} failed ({undo.error.code}: {undo.error.message})")
-        if any(undo.state == "kept" for undo in step.undos):
+        remaining = {call_id for undo in step.undos if undo.state == "kept" for call_id in undo.undoes}
+        for call_id in {call_id for undo in step.undos for call_id in undo.undoes} - remaining:
+            await self._mark_undone(call_id)
+        if remaining:
             step.state = "kept"
         elif step.undos:
-            for call_id in step.covers:
-                await self._mark_undone(call_id)
             step.state, step.side_effect = "undone", "none"
 
     async def _mark_undone(self, call_id: str) -> None:

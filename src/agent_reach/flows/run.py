@@ -30,6 +30,7 @@ class Call(Struct, kw_only=True, omit_defaults=True):
     side_effect: SideEffect = "none"
     error: CallError | None = None
     why_kept: str = ""
+    undoes: list[str] = []  # of an undo: the calls in the ledger that it undoes, alone or with others
 
     @property
     def idempotency_key(self) -> str:
@@ -45,7 +46,6 @@ class Step(Call, kw_only=True):
     substitute: str = ""
     warnings: list[str] = []
     undos: list[Call] = []  # made out in full once it has succeeded
-    covers: list[str] = []  # the calls in the ledger that those undo
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
@@ -62,7 +62,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     marks: list[Mark] = []  # what is sensitive to the flow or to any of its tools
     own_marks: list[Mark] = []  # what the flow itself declares, which holds in every step
     trace: dict[str, Any] = {}
-    admitted: bool = False  # its own call is known to be `sent`, so nothing can begin it a second time
+    admitted: bool = False  # stored before its first write, so a run without it has done nothing
     steps: list[Step]
     state: RunState = "running"
     rolling_back: bool = False

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..core import trace
+from ..core.caller import Caller
 from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
@@ -31,10 +32,10 @@ log = logging.getLogger("agent_reach")
 
 
 class _Waiting(NamedTuple):
-    """The call that began a run in this process."""
+    """The call that began a run in this process, until it is answered."""
 
     request: InvocationRequest
-    admitted: asyncio.Future[bool]
+    sent: asyncio.Future[Row | None]
     answer: asyncio.Future[InvocationResponse]
 
 
@@ -43,6 +44,7 @@ class Runner:
         self._services = services
         self._ledger = services.ledger
         self._retention_s = services.ledger.settings.retention_ms / 1000
+        self._waiting: dict[str, _Waiting] = {}
         self.items = services.work.register("flow", Run, self._handle)
         self.undos = Undos(services, self._completed)
 
@@ -86,8 +88,6 @@ class Runner:
         run.own_marks = list(tool.own_marks.joined(request.marks or Marks()))
         if not tool.ledgered:
             return await self._read(run, request)
-        if steps[0].ledgered:  # it is stored with the run, which saves a commit
-            steps[0].began = self._ledger.clock()
         return await self.start(run, request)
 
     async def _read(self, run: Run, request: InvocationRequest) -> InvocationResponse:
@@ -106,18 +106,20 @@ class Runner:
         """The run is stored before its call is marked `sent`, and takes no step until then. So a crash
         leaves either a call that provably did nothing, or one that will be finished."""
         entry, loop = request.entry, self._services.keeper.loop
-        waiting, sent = _Waiting(request, loop.create_future(), loop.create_future()), None
+        self._waiting[run.id] = waiting = _Waiting(request, loop.create_future(), loop.create_future())
         try:
-            if await self.items.run(run.id, run, lane=run.tool, status=run.state, context=waiting):
-                sent = await self._ledger.mark_sent(entry.row)
+            stored = await self.items.run(run.id, run, lane=run.tool, status=run.state)
+            if not (sent := stored and await self._ledger.mark_sent(entry.row)):
+                return answers.interrupted(entry.row)
+            entry.row = sent
+            waiting.sent.set_result(sent)
+            await asyncio.wait([waiting.answer], timeout=request.deadline - monotonic())
         except StoreUnavailable as error:
             return answers.store_unavailable(error)
         finally:
-            waiting.admitted.set_result(sent is not None)
-        if sent is None:
-            return answers.interrupted(entry.row)
-        entry.row = sent
-        await asyncio.wait([waiting.answer], timeout=request.deadline - monotonic())
+            del self._waiting[run.id]
+            if not waiting.sent.done():
+                waiting.sent.set_result(None)
         if not waiting.answer.cancel():
             return waiting.answer.result()
         answer = answer_for(replace(run, state="compensating" if run.rolling_back else "running"))
@@ -125,20 +127,26 @@ class Runner:
             await self._publish(sent, answer, ended=False, only_first=True)
         return answer
 
-    async def _handle(self, item: Item[Run]) -> Outcome:
-        run, waiting = item.state, item.context
-        if waiting:
-            row = waiting.request.entry.row if await waiting.admitted else None
-            caller, headers = waiting.request.caller, waiting.request.headers
-        else:
-            await self._ledger.recover()
-            row = await self._ledger.store.get(run.id)
-            caller, headers = await self._services.callers.restore(run.caller, run.user, run.grant), None
-        if not run.admitted and row and row.state == "claimed":
+    async def _abandon(self, run: Run) -> Outcome:
+        """Its caller may have been told that nothing was done, so that must stay true."""
+        await self._ledger.recover()
+        row = await self._ledger.store.get(run.id)
+        if row and row.state == "claimed":  # it may yet become `sent`
             return later(1)
-        if not run.admitted and not (row and row.state in ("sent", "working")):
-            return done()
-        run.admitted = True
+        if row:
+            await self._publish(row, answers.interrupted(replace(row, state="claimed")), ended=True)
+        return done()
+
+    async def _handle(self, item: Item[Run]) -> Outcome:
+        run, waiting = item.state, self._waiting.get(item.id)
+        if waiting and (row := await waiting.sent):
+            run.admitted = True
+            caller: Caller | None = waiting.request.caller
+        elif run.admitted:
+            row = await self._ledger.store.get(run.id)
+            caller = await self._services.callers.restore(run.caller, run.user, run.grant)
+        else:
+            return await self._abandon(run)
 
         async def publish() -> InvocationResponse:
             nonlocal row
@@ -152,7 +160,7 @@ class Runner:
                 await publish()
 
         if run.state not in ENDED:
-            calling = Calling(self._services, run, caller, headers)
+            calling = Calling(self._services, run, caller, waiting.request.headers if waiting else None)
             course = Course(self._services, run, calling, self.undos, save)
             await apply_decision(run, item.note, calling, course.note)
             await course.advance()

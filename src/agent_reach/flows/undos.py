@@ -23,22 +23,20 @@ class Undos:
         self._finished = finished
 
     async def prepare(self, run: Run, step: Step, served_by: str) -> None:
-        step.covers = [step.call_id]
-        if step.spec is None or served_by:
-            rows = await self.passed_along(step.call_id)
-            step.covers = [row.id for row in rows]
-            # A substitute's effect is on its own backend, where the step's undo would miss, or hit another.
-            if step.spec is None or len(rows) > 1:
-                return await self._of_row(step, rows[-1] if rows else None)
+        rows = await self.passed_along(step.call_id) if step.spec is None or served_by else []
         outcome = {"result": step.data, "call_id": step.call_id}
-        if step.spec.compensation is not None:
+        # A substitute's effect is on its own backend, where the step's undo would miss, or hit another.
+        if step.spec is None or len(rows) > 1:
+            await self._of_row(step, rows[-1] if rows else None)
+        elif step.spec.compensation is not None:
             scope = outcome | {"input": run.input, "steps": run.results}
             step.undos = _made_out(step.spec.compensation, step.call_id, scope, run.shown_input)
         else:
             marks = Marks(run.marks).joined(Marks.named(step.hidden))
             shown = marks.mask_arguments(step.arguments, []) if marks else step.arguments
             await self._of_tool(step, step.tool_compensation, outcome | {"input": step.arguments}, shown)
-        return None
+        for undo in step.undos:
+            undo.undoes = [step.call_id, *(row.id for row in rows[1:]), *undo.undoes]
 
     async def passed_along(self, call_id: str) -> list[Row]:
         """A call, and those that policies and fallbacks passed it on to. The last did the work."""
@@ -64,7 +62,6 @@ class Undos:
             step.undos = _made_out(entries, scope["call_id"], scope, shown)
         elif inner := await self._finished(scope["call_id"]):  # a flow is undone step by step
             step.undos = [undo for part in reversed(inner.steps) for undo in part.undos]
-            step.covers += [call_id for part in inner.steps for call_id in part.covers]
         else:
             step.undos = [kept(_UNDECLARED)]
 

@@ -4,8 +4,10 @@ An action that policies match is treated as a tool of its own, whose adapter is 
 writes have one row in the ledger whichever target serves them, and a repeat can't reach a second one.
 """
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import lru_cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -30,7 +32,10 @@ from .route import Route
 
 _DEADLINE_MS = 120_000  # for waiting on a repeat; each target has its own deadline
 
-Compensate = Callable[[InvocationRequest, InvocationResponse], Awaitable[None]]
+# Awaits an action's answer, and undoes its chain if that is a failure.
+Compensating = Callable[
+    [InvocationRequest, Awaitable[InvocationResponse]], Coroutine[Any, Any, InvocationResponse]
+]
 
 
 class _Policies(Adapter):
@@ -48,8 +53,8 @@ async def _run_route(request: InvocationRequest) -> InvocationResponse:
 
 
 class Router:
-    def __init__(self, config: Config, services: Services, compensate: Compensate) -> None:
-        self._compensate = compensate
+    def __init__(self, config: Config, services: Services, compensating: Compensating) -> None:
+        self._compensating = compensating
         self.policies: list[Policy] = []
         for spec, source in config.policies:
             with source.catching():
@@ -73,10 +78,11 @@ class Router:
         if policies := [policy for policy in self.policies if policy.match.fits(**facts)]:
             request.route = route = Route(request, policies, expectation, self._services, self._as_idempotent)
             request.marks = route.marks
-            response = await self._path(action.action_type, *_strictest(route, request))(request)
-            set_aside(response)
-            if not response.ok and any(policy.spec.on_failure for policy in policies):
-                await self._compensate(request, response)
+            answer = self._path(action.action_type, *_strictest(route, request))(request)
+            if request.correlation_id and any(policy.spec.on_failure for policy in policies):
+                # Shielded: the chain must be undone even if its caller has gone.
+                answer = asyncio.shield(self._services.keeper.finish(self._compensating(request, answer)))
+            set_aside(response := await answer)
             return response
         if self._services.registry().find(action.action_type):
             return await self._services.invoke(request)
