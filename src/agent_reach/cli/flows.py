@@ -56,20 +56,15 @@ def flows(
 def ask(
     config: str | None, url: str | None, run_id: str | None, verb: str | None, fields: dict[str, Any]
 ) -> Any:
-    """Asks the running gateway. With none, whoever can open the state folder is the operator."""
-    from urllib.parse import quote, urlencode
-
+    """The runs that match `fields`; or one run, after the decision `verb` if there is one."""
     from ..calls import Decision
     from ..core import jsontext
     from ..flows.review import RunQuery
-    from .running import operator_client
+    from .running import fetch_from, operator_client
 
     fields = {name: value for name, value in fields.items() if value}
     if client := operator_client(config, url):
-        if not run_id:
-            return client.fetch(f"/v1/runs?{urlencode(fields)}")
-        path = f"/v1/runs/{quote(run_id, safe='')}"
-        return client.fetch(f"{path}/{verb}", fields) if verb else client.fetch(path)
+        return fetch_from(client, "/v1/runs", run_id, verb, fields)
 
     async def embedded(gateway: "Gateway") -> Any:
         if not run_id:

@@ -63,21 +63,16 @@ def ask_ledger(
     config: str | None, url: str | None, call_id: str | None, verb: str | None, fields: dict[str, Any]
 ) -> Any:
     """Asks the running gateway. With none, whoever can open the state folder is the operator."""
-    from urllib.parse import quote, urlencode
-
     import msgspec
 
     from ..calls import CallQuery, Decision, Resolution
     from ..core import jsontext
     from ..core.response import CallFailed, InvocationResponse
-    from .running import operator_client
+    from .running import fetch_from, operator_client
 
     fields = {name: value for name, value in fields.items() if value}
     if client := operator_client(config, url):
-        if not call_id:
-            return client.fetch(f"/v1/calls?{urlencode(fields)}")
-        path = f"/v1/calls/{quote(call_id, safe='')}"
-        return client.fetch(f"{path}/{verb}", fields) if verb else client.fetch(path)
+        return fetch_from(client, "/v1/calls", call_id, verb, fields)
 
     async def ask(gateway: "Gateway") -> Any:
         if not call_id:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
 
 import click
 
@@ -52,6 +54,14 @@ def operator_client(config_path: str | None, url: str | None) -> Client | None:
         if not url:
             return _own_client(config, key)
     return _client(url, key)
+
+
+def fetch_from(client: Client, route: str, id: str | None, verb: str | None, fields: dict[str, Any]) -> Any:
+    """A list of records, one of them, or the answer to a decision on it."""
+    if not id:
+        return client.fetch(f"{route}?{urlencode(fields)}")
+    path = f"{route}/{quote(id, safe='')}"
+    return client.fetch(f"{path}/{verb}", fields) if verb else client.fetch(path)
 
 
 def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> Client | None:
