@@ -12,7 +12,9 @@ from .addresses import Origin, as_address, authority, canonical_host, kind_of, o
 from .hosts import HostPattern
 from .message import EgressDenied, TransportFailure
 from .network import Network
-from .tls import Tls
+from .proxy import Proxy
+from .resolver import Resolver
+from .tls import Pem, Tls
 
 _LOOPBACK = [HostPattern.parse(text) for text in ("localhost", "127.0.0.0/8", "::1")]
 
@@ -55,18 +57,27 @@ class Guard:
         self, host: str, port: int, timeout_s: float, address: str | None = None
     ) -> socket.socket:
         """A connection to the host, or to `address` in its place. Raises `TransportFailure`, never sent."""
-        host, until, proxy = canonical_host(host), monotonic() + timeout_s, self._network.proxy
+        until = monotonic() + timeout_s
+        addresses, proxy = await self.route(host, port, timeout_s, address)
+        try:
+            return await self._network.connect(canonical_host(host), addresses, port, until, proxy)
+        except (OSError, Unavailable) as error:
+            raise TransportFailure(error, sent=False) from None
+
+    async def route(
+        self, host: str, port: int, timeout_s: float, address: str | None = None
+    ) -> tuple[list[str], Proxy | None]:
+        """The addresses to try, and the proxy to go through. Raises `TransportFailure`, never sent."""
+        host, proxy, resolver = canonical_host(host), self._network.proxy, self.resolver
         if refusal := self._host_refusal(host, port, any_port=True):
             raise EgressDenied(refusal)
-        resolver = self._network.resolver
         target = canonical_host(address) if address else host
         if proxy and not (proxy.carries(host, port) and proxy.carries(target, port)):
             proxy = None
+        if proxy and proxy.resolves_names and not as_address(target) and target not in resolver.mapped:
+            return [host], proxy
         try:
-            if proxy and proxy.resolves_names and not as_address(target) and target not in resolver.mapped:
-                return await self._network.connect(host, [host], port, until, proxy)
-            permitted = await self._permitted(host, target, port, timeout_s)
-            return await self._network.connect(host, permitted, port, until, proxy)
+            return await self._permitted(host, target, port, timeout_s), proxy
         except (OSError, Unavailable) as error:
             if proxy and not proxy.resolves_names and isinstance(error, Unavailable) and error.passing:
                 hint = "If only the proxy can resolve it, set egress.proxy.resolves_names"
@@ -99,6 +110,14 @@ class Guard:
             return await (self._tls.anonymous if anonymous else self._tls).context()
         except Unavailable as error:
             raise TransportFailure(str(error).removesuffix("."), sent=False) from None
+
+    async def pem(self) -> Pem:
+        """`tls`, for a library with TLS of its own. Raises `TransportFailure`, never sent."""
+        return await asyncio.to_thread(self._tls.pem, await self.tls())
+
+    @property
+    def resolver(self) -> Resolver:
+        return self._network.resolver
 
     @property
     def _patterns(self) -> Sequence[HostPattern]:

@@ -24,14 +24,15 @@ class Proxy(NamedTuple):
     def carries(self, host: str, port: int) -> bool:
         return not is_loopback(host) and not any(pattern.matches(host, port) for pattern in self.bypass)
 
+    async def authorization(self) -> str | None:
+        return f"Basic {base64.b64encode((await self.login()).encode()).decode()}" if self.login else None
+
     async def tunnel(self, connection: socket.socket, host: str, port: int) -> None:
         """Raises `OSError` unless the connection now leads to the host."""
         loop, target = asyncio.get_running_loop(), authority(host, port)
         request = f"CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n"
-        if self.login:
-            request += (
-                f"proxy-authorization: Basic {base64.b64encode((await self.login()).encode()).decode()}\r\n"
-            )
+        if authorization := await self.authorization():
+            request += f"proxy-authorization: {authorization}\r\n"
         await loop.sock_sendall(connection, f"{request}\r\n".encode())
         head = b""
         while not head.endswith((b"\r\n\r\n", b"\n\n")):

@@ -20,6 +20,12 @@ class Identity(NamedTuple):
     password: Callable[[], Awaitable[str]] | None
 
 
+class Pem(NamedTuple):
+    authorities: bytes
+    key: bytes | None
+    chain: bytes | None
+
+
 class Tls:
     """`authorities` are trusted beside the system's."""
 
@@ -27,7 +33,7 @@ class Tls:
         self.authorities = authorities
         self._identity = identity
         self._context = Renewing(self._load)
-        self._made_from: object = None
+        self._made_from: tuple[list[bytes], tuple[str | None, str | None]] = [], (None, None)
 
     @cached_property
     def anonymous(self) -> "Tls":
@@ -36,6 +42,19 @@ class Tls:
     async def context(self) -> ssl.SSLContext:
         """Raises `Unavailable`."""
         return await self._context.get()
+
+    def pem(self, context: ssl.SSLContext) -> Pem:
+        """What that context trusts and shows. It blocks."""
+        trusted = "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))).encode()
+        files, (key, password) = self._made_from
+        # The context lists authorities alone, and a server's own certificate may be trusted too.
+        for content in files[: len(self.authorities)]:
+            trusted += (
+                content + b"\n" if b"-----BEGIN" in content else ssl.DER_cert_to_PEM_cert(content).encode()
+            )
+        if not self._identity:
+            return Pem(trusted, None, None)
+        return Pem(trusted, *_pair(files[-1], key.encode() if key else files[-1], password, None))
 
     async def _load(self) -> Lease[ssl.SSLContext]:
         cert, key, password = self._identity or (None, None, None)
@@ -73,13 +92,22 @@ class Tls:
 
 def _present(context: ssl.SSLContext, chain: bytes, key: bytes, password: str | None) -> None:
     """`ssl` takes a key only from a file, so the key goes there under a password that is used once."""
+    once = secrets.token_hex().encode()
+    locked, certificates = _pair(chain, key, password, once)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pair").write_bytes(certificates + locked)
+        context.load_cert_chain(Path(folder, "pair"), password=once)
+
+
+def _pair(chain: bytes, key: bytes, password: str | None, new_password: bytes | None) -> tuple[bytes, bytes]:
+    """The key and the chain, each alone."""
     from cryptography import x509
     from cryptography.hazmat.primitives import serialization as forms
 
-    once, pem = secrets.token_hex().encode(), forms.Encoding.PEM
-    private = forms.load_pem_private_key(key, password.encode() if password else None)
-    locked = private.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.BestAvailableEncryption(once))
+    pem, private = (
+        forms.Encoding.PEM,
+        forms.load_pem_private_key(key, password.encode() if password else None),
+    )
+    lock = forms.BestAvailableEncryption(new_password) if new_password else forms.NoEncryption()
     certificates = [certificate.public_bytes(pem) for certificate in x509.load_pem_x509_certificates(chain)]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "pair").write_bytes(b"".join([*certificates, locked]))
-        context.load_cert_chain(Path(folder, "pair"), password=once)
+    return private.private_bytes(pem, forms.PrivateFormat.PKCS8, lock), b"".join(certificates)
