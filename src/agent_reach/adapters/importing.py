@@ -85,3 +85,7 @@ class Importer:
             if not any(map(wildcards([pattern]).fullmatch, names)):
                 hint = did_you_mean(pattern, (operation.name for operation in operations))
                 source.warn(f"{pattern!r} matches no operation of {self._backend!r}.{hint}")
+
+
+def reshapes(spec: ToolSpec) -> bool:
+    return bool(spec.output_profile.data_path or spec.output_profile.fields or spec.transform.response)

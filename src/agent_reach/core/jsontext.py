@@ -46,9 +46,13 @@ def decode(text: bytes, max_nesting: int = MAX_NESTING) -> Any:
         raise TooDeep(max_nesting) from None
     except (ValueError, ArithmeticError, msgspec.DecodeError) as error:
         raise InvalidJson(str(error)) from None
+    check_nesting(text, max_nesting)
+    return value
+
+
+def check_nesting(text: bytes, max_nesting: int) -> None:
     if text.count(b"{") + text.count(b"[") > max_nesting and _deeper_than(text, max_nesting):
         raise TooDeep(max_nesting)
-    return value
 
 
 def _deeper_than(text: bytes, limit: int) -> bool:

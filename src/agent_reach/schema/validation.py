@@ -189,6 +189,10 @@ def _wanted(keyword: str, limit: Any) -> str:
         return _one_of(limit)
     if keyword == "const":
         return f"exactly {excerpt(limit)}"
+    if keyword == "not" and isinstance(limit, dict):
+        ruled_out = limit["anyOf"] if limit.keys() == {"anyOf"} else [limit]
+        if all(isinstance(form, dict) and form.keys() == {"required"} for form in ruled_out):
+            return "given without " + ", or ".join(" beside ".join(form["required"]) for form in ruled_out)
     if keyword == "format" and limit in _FORMAT_EXAMPLES:
         return f"a {limit} such as {_FORMAT_EXAMPLES[limit]}"
     return _WANTED.get(keyword, f"a value that meets the schema's {keyword} rule").format(limit)

@@ -19,6 +19,7 @@ from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
+from ..importing import reshapes
 from .catalog import Catalog
 from .handshake import Connector
 from .headers import mirrors
@@ -28,7 +29,7 @@ from .protocol import ACKNOWLEDGED, INVALID_PARAMS, TOOLS_CHANGED, RpcError, par
 from .results import judge_error, judge_result
 from .session import ListChange, Session
 from .settings import McpSettings, RequestSettings
-from .sync import ToolSync, reshapes
+from .sync import ToolSync
 
 TROUBLES = (Failed, RpcError, Unanswered, SecretUnavailable)
 

@@ -5,9 +5,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from ...config.tool import ToolSpec
 from ...core.peer import Json
-from ..importing import Importer, Operation
+from ..importing import Importer, Operation, reshapes
 from .catalog import Catalog
 from .handshake import Unstarted
 from .link import FOREVER_S, Failed, log, within
@@ -144,7 +143,3 @@ class ToolSync:
 
 async def _itself(session: Session) -> Session:
     return session
-
-
-def reshapes(spec: ToolSpec) -> bool:
-    return bool(spec.output_profile.data_path or spec.output_profile.fields or spec.transform.response)
