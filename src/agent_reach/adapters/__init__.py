@@ -12,6 +12,7 @@ from ..core.nearest import did_you_mean
 from .base import Adapter
 
 _TYPES = {
+    "grpc": ".grpc.adapter:GrpcAdapter",
     "http": ".http.adapter:HttpAdapter",
     "mcp": ".mcp.adapter:McpAdapter",
     "openapi": ".openapi.adapter:OpenApiAdapter",
@@ -21,7 +22,6 @@ _RESERVED_TYPES = {
     "a2a",
     "command",
     "events",
-    "grpc",
     "python",
     "reach",
     "soap",
@@ -42,7 +42,11 @@ def create_adapter(name: str, source: Source, config: Config) -> Adapter | None:
         source.at("type").fault(problem + did_you_mean(str(kind), _TYPES))
         return None
     module, _, attribute = _TYPES[kind].partition(":")
-    adapter: type[Adapter] = getattr(import_module(module, __name__), attribute)
+    try:
+        adapter: type[Adapter] = getattr(import_module(module, __name__), attribute)
+    except ModuleNotFoundError as error:
+        source.at("type").fault(f"This type needs the module {error.name}. Install the extra `{kind}`.")
+        return None
     settings = source.parse(adapter.settings_type)
     with source.catching():
         return adapter(name, _for_this_worker(settings, config), source, config) if settings else None

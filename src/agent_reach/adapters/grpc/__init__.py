@@ -1,0 +1,1 @@
+"""gRPC backends: methods become tools, and messages become JSON."""

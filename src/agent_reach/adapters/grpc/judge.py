@@ -1,0 +1,90 @@
+"""The verdict on a gRPC call that did not end with OK: the one place that says what a status proves."""
+
+import re
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2
+from grpc.aio import AioRpcError
+
+from ...core import jsontext, verdicts
+from ...core.response import InvocationResponse, failure
+from ...credentials.scrubber import Scrubber
+from .reading import Reader, Unreadable
+
+_MAX_MESSAGE = 500
+_MAX_DETAIL_BYTES = 4_000
+_MAX_DETAILS = 20
+# The gRPC library never makes the first six itself, and makes the rest only before a handler runs.
+_REFUSALS = {
+    *("INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION", "OUT_OF_RANGE", "ABORTED"),
+    *("PERMISSION_DENIED", "UNIMPLEMENTED"),
+}
+_REPLY_TOO_LARGE = re.compile(r"CLIENT: Received message larger than max \(\d+ vs\. (\d+)\)").search
+# In the words of the C, Go and Java servers.
+_REQUEST_TOO_LARGE = re.compile(
+    r"(SERVER: R|grpc: r)eceived message larger than max|gRPC message exceeds maximum size"
+).match
+
+
+class Status(NamedTuple):
+    code: str
+    message: str
+    details: list[Any]
+    retry_after_ms: int | None
+    names_quota: bool
+
+
+def status_of(error: AioRpcError, reader: Reader, scrubber: Scrubber) -> Status:
+    trailers = dict(tuple(error.trailing_metadata() or ()))
+    pushback = str(trailers.get("grpc-retry-pushback-ms"))
+    wait_ms = int(pushback[:12]) if pushback.isdecimal() else None
+    details, names_quota = [], False
+    try:
+        rich = status_pb2.Status.FromString(trailers.get("grpc-status-details-bin", b""))
+        for packed in rich.details[:_MAX_DETAILS]:
+            names_quota |= packed.Is(error_details_pb2.QuotaFailure.DESCRIPTOR)
+            if packed.Unpack(retry := error_details_pb2.RetryInfo()):
+                wait_ms = max(retry.retry_delay.ToMilliseconds(), 0)
+            details.append(jsontext.bounded(scrubber.scrub_value(reader.read(packed)), _MAX_DETAIL_BYTES))
+    except (DecodeError, Unreadable):
+        details.append("The rest of the details can't be read.")
+    message = scrubber.scrub_text(error.details() or "")[:_MAX_DETAIL_BYTES]
+    return Status(error.code().name, message, details, wait_ms, names_quota)
+
+
+def judge_status(
+    backend: str,
+    status: Status,
+    not_processed: Container[object],
+    max_bytes: int,
+    *,
+    first_attempt: bool,
+) -> InvocationResponse:
+    code, message, details, wait, names_quota = status
+    facts: dict[str, Any] = {"status": code, "body": {"message": message, "details": details}}
+    said = f"The call to the backend {backend!r} ended with {code}"
+    said += f": {jsontext.excerpt(message, _MAX_MESSAGE)}" if message else ""
+    exhausted = code == "RESOURCE_EXHAUSTED"
+    if exhausted and (over := _REPLY_TOO_LARGE(message)) and int(over[1]) == max_bytes:
+        said = f"The backend {backend!r} sent a message of over {max_bytes:,} bytes (limits.reply_bytes)"
+        # Its status was never read, so the call may yet have failed.
+        return failure("too_large", f"{said}. Ask for less.", side_effect="unknown")
+    if exhausted and _REQUEST_TOO_LARGE(message):
+        return verdicts.refused("too_large", f"{said}. Send less.", **facts)
+    # Alone, this status may come after the work: a server sends it when its own reply is too large.
+    if exhausted and (wait is not None or names_quota or code in not_processed):
+        return verdicts.never_sent("rate_limited", f"{said}. A limit was reached.", wait, **facts)
+    if code in not_processed:
+        return verdicts.never_sent("backend_unavailable", f"{said}.", wait, **facts)
+    if code == "UNAUTHENTICATED":
+        # The credential has just been read again, which is worth one more attempt.
+        said += ". It rejects the gateway's credential. An operator must correct that."
+        if first_attempt:
+            return verdicts.never_sent("backend_error", said, **facts)
+        return verdicts.refused("backend_unavailable", said, **facts)
+    if code in _REFUSALS:
+        return verdicts.refused("backend_error", f"{said}. Read its reply before trying again.", **facts)
+    cause = "timeout" if code == "DEADLINE_EXCEEDED" else "rate_limited" if exhausted else "backend_error"
+    return verdicts.in_doubt(cause, f"{said}.", wait, **facts)
