@@ -370,7 +370,7 @@ from agent_reach import AsyncClient, Gateway
 from agent_reach.server.listener import listen
 
 async def main():
-    async with Gateway.from_config(sys.argv[1]) as gateway, listen(gateway, port=0) as (url, _):
+    async with Gateway.from_config(sys.argv[1]) as gateway, listen(gateway, port=0) as (url, *_):
         await AsyncClient(url).tools()
     print(*sys.modules)
 

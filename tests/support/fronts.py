@@ -13,16 +13,17 @@ from urllib.parse import quote
 
 import httpx2
 import mcp
+import yaml
 from anyio.from_thread import start_blocking_portal
 from mcp.client.streamable_http import streamable_http_client
 
 from agent_reach import AsyncClient, Client, Gateway
 from agent_reach.core.jsontext import encode
 
-from .gateways import COMMAND, cli, environment, serve
+from .gateways import COMMAND, cli, environment, serve, write_config
 
 MCP_FRONTS = ["mcp-2026", "mcp-2025", "stdio-2026", "stdio-2025"]
-FRONTS = ["rest", *MCP_FRONTS, "client", "async-client", "embedded", "cli"]
+FRONTS = ["rest", *MCP_FRONTS, "grpc", "client", "async-client", "embedded", "cli"]
 MODES = {"2026": "auto", "2025": "legacy"}
 
 
@@ -62,10 +63,18 @@ def open_front(name, config, *, caller=None, key=None, env=None):
 
         kind, _, revision = name.partition("-")
         server = None
+        if kind == "grpc":
+            settings = yaml.safe_load(config.read_text("utf-8"))
+            settings["server"] = settings.get("server", {}) | {"grpc": {"port": 0}}
+            write_config(config.parent, settings, config.name)
         if kind not in ("stdio", "embedded"):
             server = stack.enter_context(serve(config, env=env))
         if kind == "rest":
             front = _rest(server, key)
+        elif kind == "grpc":
+            from .grpc_client import GatewayClient
+
+            front = stack.enter_context(GatewayClient(server.grpc, key))
         elif kind == "mcp":
             front = _mcp(portal, enter(mcp_over_http(server.url, revision, key)))
         elif kind == "stdio":

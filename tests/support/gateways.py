@@ -56,10 +56,11 @@ def cli(*arguments, cwd=None, env=None, input=None):
 
 
 class Running:
-    def __init__(self, process, url, log):
+    def __init__(self, process, url, log, grpc=None):
         self.process = process
         self.url = url
         self.port = urlsplit(url).port
+        self.grpc = grpc
         self._log = log
 
     def stderr(self):
@@ -92,9 +93,9 @@ def serve(config, *arguments, env=None, command=COMMAND, port=0):
             start, env=environment(env), stdout=subprocess.PIPE, stderr=log, text=True
         ) as child:
             try:
-                url = re.search(r"https?://\S+", child.stdout.readline())
+                url = re.search(r"(https?://\S+)(?:.*gRPC: ([^\s),]+))?", child.stdout.readline())
                 assert url, Path(log.name).read_text()
-                yield Running(child, url[0], log)
+                yield Running(child, url[1], log, url[2])
             finally:
                 child.terminate()
                 try:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @common.config_option
 @common.verbose_option
 def start(host: str | None, port: int | None, config: str | None, verbose: bool) -> None:
-    """Serve REST and MCP over HTTP."""
+    """Serve REST and MCP over HTTP, and gRPC if server.grpc is set."""
     import asyncio
     import os
     import signal
@@ -37,14 +37,14 @@ def start(host: str | None, port: int | None, config: str | None, verbose: bool)
         stopping = asyncio.Event()
         async with gateway:
             _prepare(gateway, stopping.set)
-            async with listen(gateway, host, port) as (url, key_file):
+            async with listen(gateway, host, port) as (url, key_file, grpc):
                 count = sum(not tool.built_in for tool in gateway.registry.tools)
                 if key_file and not gateway.cluster.worker:
                     click.echo(f"This listener is not loopback, so it needs the key in {key_file}", err=True)
                 if hub:
                     hub.on_orphaned = lambda: os.kill(os.getpid(), signal.SIGTERM)
                     await hub.ready(count)
-                with nullcontext() if hub else _served(gateway, url, count):
+                with nullcontext() if hub else _served(gateway, url, grpc, count):
                     await stopping.wait()
 
     common.run(serve())
@@ -52,6 +52,7 @@ def start(host: str | None, port: int | None, config: str | None, verbose: bool)
 
 async def _supervise(gateway: "Gateway", host: str | None, port: int | None, arguments: list[str]) -> None:
     """The gateway is never opened here. Building it has checked the config, once for all workers."""
+    from ..net.addresses import authority
     from ..server.listener import bind, url_of
     from .workers import Supervisor
 
@@ -59,17 +60,19 @@ async def _supervise(gateway: "Gateway", host: str | None, port: int | None, arg
     host = host or settings.host
     with bind(host, settings.port if port is None else port) as listener, ExitStack() as serving:
         url, supervisor = url_of(listener, host, settings), Supervisor(gateway.config, listener, arguments)
+        grpc = authority(host, settings.grpc.port) if settings.grpc else None
         on_stop_signal(supervisor.stop)
-        if not await supervisor.run(lambda count: serving.enter_context(_served(gateway, url, count))):
+        if not await supervisor.run(lambda count: serving.enter_context(_served(gateway, url, grpc, count))):
             raise click.ClickException("A worker could not start.")
 
 
 @contextmanager
-def _served(gateway: "Gateway", url: str, count: int) -> Iterator[None]:
+def _served(gateway: "Gateway", url: str, grpc: str | None, count: int) -> Iterator[None]:
     from .running import announced
 
     with announced(gateway.config, url):
-        click.echo(f"Agent-Reach serves {count} tools at {url} (MCP: {url}/mcp)")
+        others = f"MCP: {url}/mcp" + (f", gRPC: {grpc}" if grpc else "")
+        click.echo(f"Agent-Reach serves {count} tools at {url} ({others})")
         yield
 
 

@@ -22,6 +22,10 @@ class ListenerTls(Section, kw_only=True):
     key: Text | None = None  # left out: it is in `cert`
 
 
+class GrpcListenerSettings(Section, kw_only=True):
+    port: Annotated[int, Meta(ge=0, le=65535)] = 50051
+
+
 class ServerSettings(Section, kw_only=True):
     host: Text = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
@@ -30,6 +34,7 @@ class ServerSettings(Section, kw_only=True):
     shutdown_timeout_ms: Count = 30_000
     public_url: Annotated[str, Meta(pattern=r"^https?://[\w.:/~%\[\]-]+$")] | None = None
     tls: ListenerTls | None = None
+    grpc: GrpcListenerSettings | None = None
     client_timeout_ms: Annotated[int, Meta(ge=100, le=2**40)] = 10_000
     max_connections: Positive = 10_000
 

@@ -25,7 +25,7 @@ async def run_demo(port: int, verbose: bool, keep_serving: Callable[[], Awaitabl
         try:
             async with (
                 Gateway.from_config(config, verbose=verbose) as gateway,
-                listen(gateway, port=port) as (url, _),
+                listen(gateway, port=port) as (url, *_),
                 AsyncClient(url) as client,
             ):
                 click.echo(f"A shop service runs at {shop.url}, and Agent-Reach in front of it at {url}.")

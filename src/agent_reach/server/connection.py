@@ -17,7 +17,7 @@ from ..config.settings import ServerSettings
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_HEADERS = 200
 _CANDIDATES = 200  # of the connections, when one must be dropped
-_MIN_BYTES_PER_S = 8 * 1024  # a body earns more time at this rate
+MIN_BYTES_PER_S = 8 * 1024  # a body earns more time at this rate
 _TOO_SLOW = b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
 
@@ -108,7 +108,7 @@ class WatchedProtocol(HttpToolsProtocol):
         if self._awaited is None or self._awaited[0] is not self.scope:
             self._awaited = (self.scope, now, self._body_bytes)
         _, since, body_bytes = self._awaited
-        earned_s = (self._body_bytes - body_bytes) / _MIN_BYTES_PER_S if answering else 0
+        earned_s = (self._body_bytes - body_bytes) / MIN_BYTES_PER_S if answering else 0
         return now - since >= self._timeout_s + earned_s
 
     def _reads_slowly(self, now: float) -> bool:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import uvicorn
 
@@ -20,6 +20,9 @@ from .app import App
 from .connection import WatchedProtocol
 from .tls import Certificate
 
+if TYPE_CHECKING:
+    from .grpc.listener import GrpcListener
+
 log = logging.getLogger("agent_reach")
 
 _SWEPT_AT_ONCE = 200
@@ -28,6 +31,7 @@ _SWEPT_AT_ONCE = 200
 class Listening(NamedTuple):
     url: str
     key_file: Path | None  # where the key is, if the gateway had to make one
+    grpc: str | None  # the host and port of the gRPC interface
 
 
 class _Server(uvicorn.Server):
@@ -69,6 +73,7 @@ async def listen(
         listener.set_inheritable(False)
         url = url_of(listener, host, settings)
         gateway.outbound.served_at = settings.public_url or url
+        grpc = await _listen_for_grpc(gateway, authenticator, certificate, host)
         serving = asyncio.create_task(server.serve([listener]))
         upkeep = [
             _sweep(server, authenticator, settings.client_timeout_ms / 1000),
@@ -78,16 +83,28 @@ async def listen(
             asyncio.create_task(job) for job in upkeep + ([certificate.keep_fresh()] if certificate else [])
         ]
         try:
-            yield Listening(url, authenticator.key_file)
+            yield Listening(url, authenticator.key_file, grpc.address if grpc else None)
         finally:
             gateway.draining = True
             await asyncio.sleep(settings.drain_ms / 1000)  # for a load balancer to notice
             server.should_exit = True
             app.close()
-            await serving
+            await asyncio.gather(serving, *([grpc.close()] if grpc else []))
             for chore in chores:
                 chore.cancel()
             await asyncio.wait(chores)
+
+
+async def _listen_for_grpc(
+    gateway: Gateway, authenticator: Authenticator, certificate: Certificate | None, host: str
+) -> "GrpcListener | None":
+    if not (settings := gateway.config.settings.server.grpc):
+        return None
+    try:
+        from .grpc.listener import GrpcListener
+    except ModuleNotFoundError as error:
+        raise OSError(f"server.grpc needs the module {error.name}. Install the extra `grpc`.") from None
+    return await GrpcListener.open(gateway, authenticator, certificate, host, settings.port)
 
 
 async def _sweep(server: uvicorn.Server, authenticator: Authenticator, timeout_s: float) -> None:

@@ -46,6 +46,7 @@ class Certificate:
         context.set_alpn_protocols(["http/1.1"])
         try:
             context.load_cert_chain(self._files[0], self._files[1], password="")  # never prompt
+            self.pair = self._files[1].read_bytes(), self._files[0].read_bytes()  # for gRPC: key and chain
         except OSError as error:
             reason = "they are not a matching pair" if isinstance(error, ssl.SSLError) else error.strerror
             raise OSError(

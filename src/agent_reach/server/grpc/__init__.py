@@ -1,0 +1,1 @@
+"""The gRPC interface. `agent_reach.proto` is its contract."""
