@@ -230,12 +230,12 @@ async def test_an_instance_registers_only_where_the_guard_allows(opened, server,
         FakeNetwork(gateway, {"a.shop.test": ["127.0.0.1"]})
         fleet = gateway.backends["shop"].fleet
         with pytest.raises(NotAllowed):
-            fleet.renew("a", Registration(url=server.url))
-        fleet.renew("a", Registration(url=f"grpc://a.shop.test:{server.port}"))
+            await fleet.register("a", Registration(url=server.url))
+        await fleet.register("a", Registration(url=f"grpc://a.shop.test:{server.port}"))
         assert (await gateway.call(RESERVE, ISBN)).error.code == "egress_denied"
     assert not server.seen
     async with opened(None) as gateway:
-        gateway.backends["shop"].fleet.renew("a", Registration(url=server.url))
+        await gateway.backends["shop"].fleet.register("a", Registration(url=server.url))
         await eventually(lambda: gateway.registry.find(COUNT))
         assert (await gateway.call(COUNT, ISBN)).ok
 

@@ -6,9 +6,11 @@ import queue
 import re
 import shlex
 import signal
+import socket
 import subprocess
 import uuid
 
+import psutil
 import pytest
 import trustme
 
@@ -301,3 +303,23 @@ def test_tls_uses_the_listeners_certificate_and_follows_its_renewal(tmp_path, ba
         assert works(first) and not works(None)
         second = issue()
         wait_until(lambda: works(second))
+
+
+def test_workers_share_the_port_and_the_ledger(tmp_path, backend, id):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with serve(config(tmp_path, backend, {"workers": 2, "grpc": {"port": port}})) as running:
+        for worker in psutil.Process(running.process.pid).children():
+            assert port in [each.laddr.port for each in worker.net_connections() if each.status == "LISTEN"]
+        for _ in range(8):
+            with GatewayClient(running.grpc) as client:
+                assert client.call("pay", {"id": id}, idempotency_key=id)["ok"]
+    assert len(backend.at(f"/{id}")) == 1
+
+
+async def test_the_adapter_calls_the_interface(opened, gateway, monkeypatch):
+    monkeypatch.setenv("KEY", KEY)
+    async with opened(f"grpc://{gateway.grpc}", credential={"type": "bearer", "secret": "env:KEY"}) as outer:
+        listed = await outer.call("shop.Gateway.ListTools", {"only": ["p*"]})
+    effects = {tool["name"]: tool["effect"] for tool in listed.data["tools"]}
+    assert effects["pay"] == "write" and "get" not in effects

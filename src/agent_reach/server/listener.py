@@ -86,6 +86,8 @@ async def listen(
             yield Listening(url, authenticator.key_file, grpc.address if grpc else None)
         finally:
             gateway.draining = True
+            if grpc:
+                grpc.drain()
             await asyncio.sleep(settings.drain_ms / 1000)  # for a load balancer to notice
             server.should_exit = True
             app.close()

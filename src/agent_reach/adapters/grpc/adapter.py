@@ -217,7 +217,10 @@ class GrpcAdapter(HttpAdapter):
                 )
                 verdict.warnings = verdict.warnings or piece.warnings
                 await emitter.value(piece.payload)
-        except Unreadable as error:  # unlike a unary reply, it doesn't show how the call ended
+        except (
+            Unreadable,
+            jsontext.TooDeep,
+        ) as error:  # unlike a unary reply, it doesn't show how the call ended
             return verdicts.tool_error(f"{self._label} sent a message that can't be read: {error}.")
         finally:
             replies.cancel()

@@ -20,6 +20,7 @@ class GrpcListener:
         self._service = service
         self._grace_s = grace_s
         self.address = address
+        self.drain = service.drain
 
     @classmethod
     async def open(

@@ -41,6 +41,7 @@ class Service:
         self._messages = messages
         self._timeout_s = gateway.config.settings.server.client_timeout_ms / 1000
         self._reflection = reflection.ReflectionServicer([_GATEWAY, _HEALTH, _REFLECTION[1]], messages.pool)
+        self._draining: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
@@ -60,6 +61,10 @@ class Service:
             },
         } | {name: {"ServerReflectionInfo": reflect} for name in _REFLECTION}
         return [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
+
+    def drain(self) -> None:
+        """It still serves, but asks load balancers to choose another."""
+        self._draining.set_result(None)
 
     def close(self) -> None:
         """Ends the streams that would never end by themselves."""
@@ -195,16 +200,15 @@ class Service:
         await self._until_shutdown(answer)
 
     async def _check(self, request: Any, context: ServicerContext) -> Any:
-        """The listener opens after the load and closes first at shutdown, so an answer means yes."""
         if not _is_served(request):
             await context.abort(StatusCode.NOT_FOUND, f"The only service is {_GATEWAY}.")
-        return HealthCheckResponse(status="SERVING")
+        return HealthCheckResponse(status="NOT_SERVING" if self._draining.done() else "SERVING")
 
     async def _watch(self, request: Any, context: ServicerContext) -> None:
-        await context.write(
-            HealthCheckResponse(status="SERVING" if _is_served(request) else "SERVICE_UNKNOWN")
-        )
-        await asyncio.wait([self._stopping])
+        if not self._draining.done():
+            status = "SERVING" if _is_served(request) else "SERVICE_UNKNOWN"
+            await context.write(HealthCheckResponse(status=status))
+            await asyncio.wait([self._draining])
         await context.write(HealthCheckResponse(status="NOT_SERVING"))
 
 
