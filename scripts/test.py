@@ -68,8 +68,8 @@ def main() -> int:
     if not install(ROOT / "pyproject.toml", ENV / "installed.toml", pip):
         return 1
     install_node_programs()
-    install_from_conda("vault")
-    install_from_conda("grpcurl")
+    for name in ("vault", "grpcurl", "docker-compose"):
+        install_from_conda(name)
     # The tests start hundreds of processes, which need compiled bytecode to start quickly.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     pytest = [PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"]

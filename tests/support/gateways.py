@@ -107,7 +107,7 @@ def serve(config, *arguments, env=None, command=COMMAND, port=0):
 def program(name):
     """The path of a program that tests use as a peer; the test is skipped without it."""
     folders = [ROOT / ".cache/npm/node_modules/.bin", ROOT / ".cache/node/bin", Path(sys.executable).parent]
-    folders += [ROOT / ".cache/vault/bin", ROOT / ".cache/grpcurl/bin"]
+    folders += [ROOT / ".cache" / name / "bin"]
     debian = ["/usr/sbin", *Path("/usr/lib/postgresql").glob("*/bin")]
     path = os.pathsep.join(map(str, [*folders, os.environ["PATH"], *debian]))
     return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
