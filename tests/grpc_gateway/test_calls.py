@@ -9,6 +9,7 @@ import trustme
 from agent_reach.adapters.fleet import NotAllowed, Registration
 
 from support.backend import eventually
+from support.gateways import serve, write_config
 from support.grpc_shop import Shop, Wire, fail, grpc, hang, shop
 from support.network import FakeNetwork
 from support.streams import read
@@ -104,6 +105,19 @@ async def test_details_are_structured_and_no_secret_comes_back(opened, server, m
     assert streamed.data[0]["note"] == "[redacted]" and echoed.warnings == streamed.warnings != []
 
 
+def test_a_callers_header_is_sent_on_only_where_the_backend_asks(tmp_path, server):
+    backend = {"type": "grpc", "url": server.url, "forward_headers": ["X-Tenant"]}
+    callers = {"bot": {"key": "env:KEY", "scopes": ["shop:read"]}}
+    path = write_config(tmp_path, {"backends": {"shop": backend}, "callers": callers})
+    with serve(path, env={"KEY": "the-callers-key"}) as gateway:
+        assert gateway.invoke(COUNT, ISBN, "the-callers-key", {"x-tenant": "a", "x-other": "b"})["ok"]
+        refused = gateway.invoke(COUNT, ISBN, "the-callers-key", {"x-tenant": "é"})
+        assert gateway.invoke(RESERVE, ISBN, "the-callers-key")["error"]["code"] == "forbidden"
+    [seen] = server.seen
+    assert seen.metadata["x-tenant"] == "a" and not seen.metadata.keys() & {"x-other", "authorization"}
+    assert refused["error"]["code"] == "invalid_request" and "ASCII" in refused["error"]["message"]
+
+
 async def test_the_deadline_and_the_metadata_reach_the_server(opened, server):
     parent = f"00-{'a' * 32}-{'b' * 16}-01"
     async with opened(
@@ -195,6 +209,20 @@ async def test_a_slow_reader_holds_the_server_back_and_leaving_ends_its_call(ope
                 assert (await gateway.call(COUNT, ISBN)).ok
         await eventually(server.seen[0].ended.is_set)
     assert len(sent) < 200
+
+
+async def test_open_streams_leave_room_on_a_server_that_limits_a_connection(opened):
+    def stay(request, context):
+        yield shop.Copies()
+        hang(request, context)
+
+    with Shop(options=[("grpc.max_concurrent_streams", 100)]) as server:
+        server.answers["Watch"] = stay
+        async with opened(server.url) as gateway:
+            streams = [gateway.stream(WATCH, ISBN) for _ in range(110)]
+            await asyncio.gather(*map(anext, streams))
+            assert (await gateway.call(COUNT, ISBN)).ok
+            await asyncio.gather(*(stream.aclose() for stream in streams))
 
 
 async def test_a_write_goes_to_the_instance_that_is_up(opened, server):

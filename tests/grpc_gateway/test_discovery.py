@@ -49,7 +49,9 @@ async def test_each_source_gives_the_same_tools(opened, tmp_path, keys):
 async def test_methods_are_filtered_renamed_and_declared(opened, server):
     declared = {"name": "s.hold", "backend": "shop", "request": {"method": "shop.v1.Stock/Reserve"}}
     overrides = {"shop.v1.Stock/Count": {"name": "s.count", "output_profile": {"data_path": "$.copies"}}}
-    async with opened(server.url, {"tools": [declared]}, include=["Count"], overrides=overrides) as gateway:
+    async with opened(
+        server.url, {"tools": [declared]}, include=["Count"], exclude=["Upload"], overrides=overrides
+    ) as gateway:
         assert set(await listed(gateway)) == {"s.count", "s.hold"} and not warnings(gateway)
         counted = await gateway.call("s.count", ISBN)
         assert (counted.data, counted.warnings) == (3, [])

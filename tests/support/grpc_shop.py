@@ -52,7 +52,7 @@ class Shop:
         service = pool.FindServiceByName("shop.v1.Stock")
         handlers = {method.name: self._handler(method) for method in service.methods}
         self._server = grpc.server(
-            ThreadPoolExecutor(16),
+            ThreadPoolExecutor(128),
             [grpc.method_handlers_generic_handler(service.full_name, handlers)],
             interceptors,
             [("grpc.so_reuseport", 0), *options],

@@ -1,13 +1,11 @@
 """Calls a method of a gRPC backend. Instances, credentials and headers are as for HTTP."""
 
-import asyncio
-from collections.abc import Callable
+from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 from grpc import StatusCode
-from grpc.aio import EOF, AioRpcError, Channel
+from grpc.aio import AioRpcError, Channel
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from msgspec.structs import replace
 
@@ -15,12 +13,10 @@ from ...config.load import Config
 from ...config.source import Source, SpecError
 from ...config.tool import ToolSpec
 from ...core import jsontext, trace, verdicts
-from ...core.chunks import Emitter
 from ...core.handler import Effect
 from ...core.nearest import did_you_mean
 from ...core.request import HOPS_HEADER, InvocationRequest
 from ...core.response import InvocationResponse
-from ...credentials.scrubber import SCRUBBED, Scrubber
 from ...net.addresses import origin_of
 from ...net.message import HttpRequest, TransportFailure
 from ...resilience.instances import Instance
@@ -30,19 +26,16 @@ from ..http.adapter import HttpAdapter
 from ..http.judge import judge_failure
 from ..http.settings import InstanceSettings
 from ..http.wire import Unsendable
+from . import payloads
 from .catalog import Method
 from .discovery import Discovery
 from .judge import judge_status, status_of
 from .link import Link
 from .metadata import Metadata, as_metadata, check_name
+from .pool import Links
 from .reading import Reader, Unreadable
 from .settings import GrpcSettings, RequestSettings, ServiceCheck
 from .writing import Unwritable
-
-T = TypeVar("T")
-
-_ON_THE_LOOP_BYTES = 16 * 1024  # protobuf packs a field into two bytes, and each costs a microsecond
-_ON_THE_LOOP_VALUES = 2_000
 
 
 class GrpcAdapter(HttpAdapter):
@@ -81,8 +74,8 @@ class GrpcAdapter(HttpAdapter):
             raise SpecError(f"This is not the URL of a gRPC server. Write it like {forms}.", "url")
         target.check()
         timeout_s, max_bytes = self._settings.connect_timeout_ms / 1000, self.limits.reply_bytes
-        link = Link(origin, target.address, self.guard, timeout_s, max_bytes, self._may_have_changed)
-        return Instance(id, target.weight, self._settings, link)
+        link = partial(Link, origin, target.address, self.guard, timeout_s, max_bytes, self._may_have_changed)
+        return Instance(id, target.weight, self._settings, Links(link))
 
     def _may_have_changed(self) -> None:
         self._discovery.stale.set()
@@ -96,7 +89,7 @@ class GrpcAdapter(HttpAdapter):
         assert isinstance(check, ServiceCheck)
         timeout_s = check.timeout_ms / 1000
         try:
-            ask = (await instance.channel.channel(timeout_s)).unary_unary(
+            ask = (await instance.channel.first.channel(timeout_s)).unary_unary(
                 check.path, HealthCheckRequest.SerializeToString, HealthCheckResponse.FromString
             )
             reply = await ask(HealthCheckRequest(service=check.service), timeout=timeout_s)
@@ -150,7 +143,8 @@ class GrpcAdapter(HttpAdapter):
                 judged = verdicts.never_sent if self.trouble else verdicts.refused
                 return judged("backend_unavailable", str(error))
             try:
-                return await self._attempt(call, method, keyed=tool.effect == "keyed")
+                with call.instance.channel.lend() as link:
+                    return await self._attempt(call, method, link, keyed=tool.effect == "keyed")
             except Unwritable as error:
                 return verdicts.refused("invalid_arguments", f"{error} Nothing was sent.")
             except Unsendable as error:
@@ -163,11 +157,12 @@ class GrpcAdapter(HttpAdapter):
 
         return Sender(f"{name} on {self.name}", send)
 
-    async def _attempt(self, call: InvocationRequest, method: Method, *, keyed: bool) -> InvocationResponse:
-        started, owner, link = monotonic(), (call.caller.name, call.user), call.instance.channel
+    async def _attempt(
+        self, call: InvocationRequest, method: Method, link: Link, *, keyed: bool
+    ) -> InvocationResponse:
+        started, owner = monotonic(), (call.caller.name, call.user)
         until, send_by = started + call.attempt_timeout_s, started + call.credential_wait_s
-        is_small = _has_at_most(_ON_THE_LOOP_VALUES, call.arguments)
-        content = await _converted(is_small, method.writer.serialise, method.takes, call.arguments)
+        content = await payloads.request(method, call.arguments)
         head = HttpRequest("POST", method.path, headers=dict(self._headers))
         if call.hops:
             head.headers[HOPS_HEADER] = ",".join(quote(hop, safe="") for hop in (*call.hops, self.name))
@@ -180,7 +175,7 @@ class GrpcAdapter(HttpAdapter):
         scrubber = self.scrubber(owner)
         if self._forwarding:
             scrubber = self._forwarding.add(call.headers, head, scrubber)
-        metadata = as_metadata(head.headers)
+        metadata, nesting = as_metadata(head.headers), self.limits.nesting
 
         channel: Channel = await link.channel(send_by - monotonic())
         if (timeout_s := until - monotonic()) <= call.listen_s:  # its caller has had an answer
@@ -189,7 +184,7 @@ class GrpcAdapter(HttpAdapter):
             if method.streams:
                 assert call.emitter is not None
                 replies = channel.unary_stream(method.path)(content, timeout=timeout_s, metadata=metadata)
-                return await self._relay(replies, method, call.emitter, scrubber)
+                return await payloads.relay(self.name, replies, method, call.emitter, scrubber, nesting)
             reply = await channel.unary_unary(method.path)(content, timeout=timeout_s, metadata=metadata)
         except AioRpcError as error:
             if error.code() in (StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED) and (
@@ -202,43 +197,7 @@ class GrpcAdapter(HttpAdapter):
             status = status_of(error, Reader(method.reader.pool, scrubber.scrub), scrubber)
             not_processed, max_bytes = self._settings.not_processed_statuses, self.limits.reply_bytes
             return judge_status(self.name, status, not_processed, max_bytes, first_attempt=call.attempt == 0)
-        return await _converted(len(reply or b"") <= _ON_THE_LOOP_BYTES, self._read, method, reply, scrubber)
-
-    async def _relay(
-        self, replies: Any, method: Method, emitter: Emitter, scrubber: Scrubber
-    ) -> InvocationResponse:
-        """The next message is read only when the last has been taken, which holds the backend back."""
-        emitter.scrub_with(scrubber)
-        verdict = verdicts.applied(None)
-        try:
-            while (reply := await replies.read()) is not EOF:
-                piece = await _converted(
-                    len(reply) <= _ON_THE_LOOP_BYTES, self._read, method, reply, scrubber
-                )
-                verdict.warnings = verdict.warnings or piece.warnings
-                await emitter.value(piece.payload)
-        except (
-            Unreadable,
-            jsontext.TooDeep,
-        ) as error:  # unlike a unary reply, it doesn't show how the call ended
-            return verdicts.tool_error(f"{self._label} sent a message that can't be read: {error}.")
-        finally:
-            replies.cancel()
-        return verdict
-
-    def _read(self, method: Method, reply: bytes | None, scrubber: Scrubber) -> InvocationResponse:
-        if reply is None:
-            raise Unreadable("it has no message")
-        verdict = verdicts.applied(method.reader.parse(method.gives, reply))
-        if method.may_recurse:
-            jsontext.check_nesting(jsontext.encode(verdict.payload), self.limits.nesting)
-        if scrubber.occurs_in(reply):
-            clean = scrubber.scrub_value(
-                Reader(method.reader.pool, scrubber.scrub).parse(method.gives, reply)
-            )
-            if clean != verdict.payload:
-                verdict.payload, verdict.warnings = clean, [SCRUBBED]
-        return verdict
+        return await payloads.result(method, reply, scrubber, nesting)
 
     async def own_metadata(self) -> Metadata:
         """For the gateway's own requests. A user's token serves that user's calls only."""
@@ -254,17 +213,3 @@ class GrpcAdapter(HttpAdapter):
 
 def _as_http(url: str) -> str:
     return f"http{url[4:]}" if url.startswith(("grpc://", "grpcs://")) else url
-
-
-async def _converted(is_small: bool, convert: Callable[..., T], *arguments: Any) -> T:
-    return convert(*arguments) if is_small else await asyncio.to_thread(convert, *arguments)
-
-
-def _has_at_most(count: int, value: Any) -> bool:
-    """Of values at any depth. It looks no further than that."""
-    for item in (pending := [value]):
-        if type(item) in (dict, list):
-            if len(pending) + len(item) > count:
-                return False
-            pending += item.values() if type(item) is dict else item
-    return True

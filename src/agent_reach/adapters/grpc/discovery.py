@@ -123,7 +123,7 @@ class Discovery:
         for instance in backend.instances or ():
             try:
                 metadata = await backend.own_metadata()
-                reflected = await reflect(await instance.channel.channel(None), metadata)
+                reflected = await reflect(await instance.channel.first.channel(None), metadata)
             except TransportFailure as failure:
                 problem = f"It can't be reached: {failure}."
             except AioRpcError as error:
@@ -142,7 +142,8 @@ class Discovery:
 
     def _adopt(self, catalog: Catalog, source: Source) -> None:
         self.catalog = catalog
-        self._backend.imported = tools = self._importer.tools(catalog.operations)
+        selected = self._importer.tools([*catalog.operations, *catalog.left_out])  # a pattern may name either
+        self._backend.imported = tools = [tool for tool in selected if tool.spec.request]
         own = {id(operation.keys.get("output_schema")) for operation in catalog.operations}
         for spec, keys, *_ in tools:
             if reshapes(spec) and id(keys.value.get("output_schema")) in own:  # it describes the whole reply

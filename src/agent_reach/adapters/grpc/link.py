@@ -1,4 +1,4 @@
-"""The connection to one instance.
+"""One connection to an instance.
 
 gRPC reports a connection that never opened and one that was lost with the same status. So a call starts
 only on a connection that is open already, and whatever goes wrong before that has provably sent nothing.

@@ -35,7 +35,7 @@ class GrpcListener:
         settings, limits = gateway.config.settings.server, gateway.limits
         if settings.workers > 1 and not port:
             raise OSError("Workers share the gRPC port, so it can't be 0. Set server.grpc.port.")
-        service = Service(gateway, authenticator, await asyncio.to_thread(Messages, limits))
+        service = Service(gateway, authenticator, await asyncio.to_thread(Messages, gateway))
         options = {
             # By default a second gateway would join the port, and take half of the calls.
             "grpc.so_reuseport": int(settings.workers > 1),

@@ -13,13 +13,13 @@ from grpc_reflection.v1alpha import reflection_pb2
 from msgspec import UNSET
 
 from ...adapters.grpc.descriptors import Description, compile_protos
-from ...config.settings import Limits
 from ...core import jsontext
-from ...core.calls import build_request, not_json, stamped, too_large
+from ...core.calls import build_request, not_json, too_large
 from ...core.chunks import InvocationChunk
 from ...core.jsontext import encode
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse, failure
+from ...gateway import Gateway
 from ..exchange import Exchange
 
 PROTO = Path(__file__).with_name("agent_reach.proto")
@@ -29,11 +29,11 @@ PACKAGE = "agent_reach.v1"
 class Messages:
     """Building it blocks. The .proto is compiled at start, so no generated code can fall behind it."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, gateway: Gateway) -> None:
         standard = (module.DESCRIPTOR.serialized_pb for module in (health_pb2, reflection_pb2))
         files = [*compile_protos([PROTO], [PROTO.parent]), *map(FileDescriptorProto.FromString, standard)]
         self.pool = Description(files).pool
-        self._limits = limits
+        self._limits, self._recorder = gateway.limits, gateway.recorder
         self._request, self._response, self._chunk, self.listing, self._tools = (
             GetMessageClass(self.pool.FindMessageTypeByName(f"{PACKAGE}.{name}"))
             for name in (
@@ -50,7 +50,7 @@ class Messages:
             message = self._request.FromString(content)
         except DecodeError:
             problem = f"The message is not an InvocationRequest. Build the client from {PROTO.name}."
-            return "", stamped(failure("invalid_request", problem))
+            return "", self._refused(failure("invalid_request", problem), "", exchange)
         options = {field.name: value for field, value in message.ListFields()}
         request_id, tool = options.pop("request_id", "")[:255], options.pop("tool", "")
         request: InvocationRequest | InvocationResponse
@@ -63,9 +63,12 @@ class Messages:
         else:
             request = exchange.add_key_to(options) or self._call(tool, options)
         if isinstance(request, InvocationResponse):
-            return request_id, stamped(request, tool)
+            return request_id, self._refused(request, tool, exchange)
         request.caller, request.hops, request.headers = exchange.caller, exchange.hops(), exchange.headers
         return request_id, request
+
+    def _refused(self, refusal: InvocationResponse, tool: str, exchange: Exchange) -> InvocationResponse:
+        return self._recorder.unread(refusal, tool, exchange.caller, exchange.headers)
 
     def _call(self, tool: str, options: dict[str, Any]) -> InvocationRequest | InvocationResponse:
         try:
