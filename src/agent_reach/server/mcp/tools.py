@@ -53,7 +53,7 @@ async def call_tool(gateway: Gateway, asked: Request, peer: Peer) -> Json:
     request = refusal or build_request(params["name"], params.get("arguments", {}), options)
     if isinstance(request, InvocationResponse):
         headers = exchange.headers if exchange else None
-        return _result(gateway.recorder.unread(request, params["name"], asked.caller, headers), stateless)
+        return as_result(gateway.recorder.unread(request, params["name"], asked.caller, headers), stateless)
     request.caller, request.peer = asked.caller, peer
     if asked.exchange:
         request.headers = asked.exchange.headers
@@ -69,10 +69,10 @@ async def call_tool(gateway: Gateway, asked: Request, peer: Peer) -> Json:
         code = MISSING_CAPABILITY if stateless else URL_REQUIRED
         if error.details.get("rpc_code") == code and response.side_effect == "none":
             raise RpcError(code, f"{error.code}: {error.message}", error.details.get("body"))
-    return _result(response, stateless)
+    return as_result(response, stateless)
 
 
-def _result(response: InvocationResponse, stateless: bool) -> Json:
+def as_result(response: InvocationResponse, stateless: bool) -> Json:
     meta: Json = {
         "ok": response.ok,
         "status": response.status,
