@@ -46,8 +46,18 @@ class AsyncClient:
         return await self._run(self._protocol.execute(action, options))
 
     async def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
-        """An earlier write's answer as it stands now."""
+        """An earlier write's or job's answer as it stands now."""
         return await self._run(self._protocol.get_call(call_id, user))
+
+    async def wait(
+        self, call_id: str, *, user: str | None = None, timeout_ms: int | None = None
+    ) -> InvocationResponse:
+        """A call's answer once it is no longer pending, or as it stands at the timeout."""
+        return await self._run(self._protocol.wait(call_id, user, timeout_ms, self._timeout_s))
+
+    async def cancel(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
+        """The call as it then stands. It was stopped only if its code is `cancelled`."""
+        return await self._run(self._protocol.cancel(call_id, user))
 
     async def tools(
         self,

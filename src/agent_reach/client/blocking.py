@@ -47,8 +47,18 @@ class Client:
         return self._run(self._protocol.execute(action, options))
 
     def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
-        """An earlier write's answer as it stands now."""
+        """An earlier write's or job's answer as it stands now."""
         return self._run(self._protocol.get_call(call_id, user))
+
+    def wait(
+        self, call_id: str, *, user: str | None = None, timeout_ms: int | None = None
+    ) -> InvocationResponse:
+        """A call's answer once it is no longer pending, or as it stands at the timeout."""
+        return self._run(self._protocol.wait(call_id, user, timeout_ms, self._timeout_s))
+
+    def cancel(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
+        """The call as it then stands. It was stopped only if its code is `cancelled`."""
+        return self._run(self._protocol.cancel(call_id, user))
 
     def fetch(self, path: str, body: Any = None, *, method: str | None = None) -> Any:
         """The JSON at any other route, by GET or by a POST of `body`. Raises `CallFailed` on a refusal."""

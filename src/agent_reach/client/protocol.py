@@ -4,7 +4,9 @@ import os
 import ssl
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from math import ceil, inf
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -28,6 +30,8 @@ DEFAULT_URL = "http://localhost:8080"
 Authority = str | os.PathLike[str] | ssl.SSLContext | None
 
 _PAUSES_S = (0, 0.1, 0.4)
+_LONG_POLL_S = 25
+_OUTAGE_S = 90
 
 _decode_record = msgspec.json.Decoder(CallRecord, float_hook=jsontext.exact_number).decode
 _decode_turn = msgspec.json.Decoder(TurnReply, float_hook=jsontext.exact_number).decode
@@ -135,8 +139,36 @@ class Protocol:
         return doubts or answers
 
     def get_call(self, call_id: str, user: str | None) -> Conversation[InvocationResponse]:
-        query = [f"user={quote(user, safe='')}"] if user else []
-        outcome = yield Send(HttpRequest("GET", f"/v1/calls/{quote(call_id, safe='')}", query))
+        return self._record((yield Send(_about_call("GET", call_id, "", user))))
+
+    def cancel(self, call_id: str, user: str | None) -> Conversation[InvocationResponse]:
+        return self._record((yield Send(_about_call("POST", call_id, "/cancel", user))))
+
+    def wait(
+        self, call_id: str, user: str | None, timeout_ms: int | None, patience_s: float
+    ) -> Conversation[InvocationResponse]:
+        """It outlasts a restart of the gateway, as the call does. `patience_s` is the client's timeout."""
+        last_heard, pause_s, known = monotonic(), 0.0, None
+        give_up = last_heard + (inf if timeout_ms is None else timeout_ms / 1000)
+        while True:
+            request = _about_call("GET", call_id, "", user)
+            wait_s = max(min(give_up - monotonic() - pause_s, _LONG_POLL_S, patience_s / 2), 0)
+            request.query.append(f"wait_ms={ceil(wait_s * 1000)}")
+            answer, now = self._record((yield Send(request, pause_s))), monotonic()
+            if isinstance(answer, CallRecord):
+                last_heard, pause_s, known = now, 0.05, answer
+                if now >= give_up or answer.status != "pending":
+                    return answer
+            elif answer.error is None or not answer.error.retryable:
+                return answer
+            elif now >= min(give_up, last_heard + _OUTAGE_S):
+                if known:  # a failure to ask must not pass for the call's own
+                    known.warnings.append(f"This may be out of date. {answer.error.message}")
+                return known or answer
+            else:
+                pause_s = min(2 * pause_s or 0.1, 1)
+
+    def _record(self, outcome: HttpReply | TransportFailure) -> InvocationResponse:
         if isinstance(outcome, HttpReply) and outcome.status == 200:
             with suppress(msgspec.DecodeError):
                 return _decode_record(outcome.body)
@@ -183,6 +215,11 @@ class Protocol:
             advice = " The call may or may not have taken effect. Do not report success or failure."
             return failure("outcome_unknown", message + advice, status="unknown", side_effect="unknown")
         return failure("gateway_unavailable", f"{message} Check the URL, and that it runs.", retryable=True)
+
+
+def _about_call(method: str, call_id: str, verb: str, user: str | None) -> HttpRequest:
+    query = [f"user={quote(user, safe='')}"] if user else []
+    return HttpRequest(method, f"/v1/calls/{quote(call_id, safe='')}{verb}", query)
 
 
 def _with_a_key(options: CallKeywords, has_one: bool = False) -> dict[str, Any]:
