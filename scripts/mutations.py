@@ -31,8 +31,8 @@ MUTATIONS = {
     "marking after sending": [
         (
             "pipeline/ledger.py",
-            '            if entry.row.state == "claimed":\n',
-            '            if entry.row.state == "claimed":\n'
+            '            if entry.row.state in ("claimed", "queued"):\n',
+            '            if entry.row.state in ("claimed", "queued"):\n'
             "                response = await inner(request)\n"
             "                entry.row = await services.ledger.mark_sent(entry.row)\n"
             "                return response\n",

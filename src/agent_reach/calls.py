@@ -13,23 +13,24 @@ from .config.source import SpecError
 from .core import verdicts
 from .core.caller import Caller
 from .core.calls import stamped
-from .core.request import InvocationRequest, Label
+from .core.request import Label
 from .core.response import CallRecord, Event, InvocationResponse, failure
 from .ledger import answers
 from .ledger.row import NEVER, RUNNING, Row, State
 from .pipeline import shape
+from .pipeline.enrolment import JOB
 from .pipeline.following import followed
 from .pipeline.ledger import LEASE_GRACE_S, Entry
 from .pipeline.lookups import Reconciler
+from .pipeline.resuming import resumed
 from .pipeline.stage import Services
-from .redaction.marks import Marks
 from .store.database import StoreUnavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _STATES: dict[str, tuple[State, ...]] = {
-    "pending": ("held",),
+    "pending": ("held", "queued", "working"),
     "unknown": ("unknown",),
     "review": ("held", "unknown"),
     "running": ("claimed", "sent"),
@@ -64,7 +65,7 @@ class CallQuery(Struct, kw_only=True, forbid_unknown_fields=True):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 50
 
 
-def _or_refusal(method: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T | InvocationResponse]]:
+def or_refusal(method: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T | InvocationResponse]]:
     @wraps(method)
     async def guarded(*args: P.args, **kwargs: P.kwargs) -> T | InvocationResponse:
         try:
@@ -89,7 +90,7 @@ def _audited(method: _Decides[D]) -> _Decides[D]:
 
 
 class Calls:
-    """All but `own` are an operator's: whoever calls them has checked that."""
+    """All but `own` and `wait` are an operator's: whoever calls them has checked that."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -98,7 +99,7 @@ class Calls:
         self._ledger.present, self._ledger.is_served = self._answer, self._is_served
         self._ledger.ask_backend = partial(followed, services)
 
-    @_or_refusal
+    @or_refusal
     async def own(self, call_id: str, caller: Caller, user: str | None) -> InvocationResponse:
         row = await self._row(call_id) if caller.acts_for(user) else None
         if row is None and caller.acts_for(user):
@@ -116,7 +117,19 @@ class Calls:
             await self._ledger.set_delivered(row, True)
         return record
 
-    @_or_refusal
+    @or_refusal
+    async def wait(
+        self, look: Callable[[], Awaitable[InvocationResponse]], wait_s: float
+    ) -> InvocationResponse:
+        """What `look` gives, which is `own` or `show`, once the call is no longer pending or time is up."""
+        record = await look()
+        if not wait_s or record.status != "pending":
+            return record
+        self._services.keeper.start()  # its process may die meanwhile
+        await self._ledger.wait(record.call_id, lambda row: answers.current(row).status != "pending", wait_s)
+        return await look()
+
+    @or_refusal
     async def show(self, call_id: str) -> InvocationResponse:
         if row := await self._row(call_id):
             return await self._record(row, for_operator=True)
@@ -129,7 +142,7 @@ class Calls:
                 return answers.current(row).status
         return None
 
-    @_or_refusal
+    @or_refusal
     async def newest(self, query: CallQuery) -> list[CallRecord]:
         if not self._ledger.store.exists():
             return []
@@ -139,7 +152,7 @@ class Calls:
         )
         return [await self._record(row, for_operator=True) for row in rows]
 
-    @_or_refusal
+    @or_refusal
     @_audited
     async def approve(self, call_id: str, decision: Decision) -> InvocationResponse:
         """Runs the held call, and gives its answer."""
@@ -154,36 +167,27 @@ class Calls:
         return await asyncio.shield(self._services.keeper.finish(self._run_approved(row, decision)))
 
     async def _run_approved(self, row: Row, decision: Decision) -> InvocationResponse:
-        tool, caller = self._services.registry().revision_of(row.tool, row.revision), await self._caller(row)
+        tool = self._services.registry().revision_of(row.tool, row.revision)
         if tool is None:
-            return stamped(
-                failure(
-                    "tool_not_found", f"No tool {row.tool} is here to run it. Resolve the call or deny it."
-                )
-            )
-        if tool.revision != row.revision:
-            await self._ledger.deny(row, "the tool was changed while it waited")
-        elif caller is None or tool.refusal(caller):
-            await self._ledger.deny(row, "its caller may no longer use the tool")
-        elif (arguments := await self._services.sealer.real_arguments(row)) is None:
-            await self._ledger.deny(row, "the vault has lost the key to its sensitive arguments")
+            message = f"No tool {row.tool} is here to run it. Resolve the call or deny it."
+            return stamped(failure("tool_not_found", message))
+        job = await self._services.work.kinds[JOB].get(row.id)
+        request = await resumed(self._services, row, tool, job.state.fields if job else {}, approved=True)
+        if isinstance(request, str):
+            await self._ledger.deny(row, request)
         elif claim := await self._ledger.approve(
             row, decision.says("approved"), tool.deadline_ms / 1000 + LEASE_GRACE_S
         ):
-            request = InvocationRequest(
-                tool=tool.name, arguments=arguments, user=row.user, caller=caller, headers=None
-            )
-            request.marks = Marks.masked_in(row.given_arguments()) if row.sealed else None
-            request.approved, request.entry = True, Entry(claim) if tool.ledgered else None
+            request.entry = Entry(claim) if tool.ledgered else None
             answer = await self._services.invoke_tool(tool, request)
-            if not tool.ledgered or (answer.never_sent and not answer.replayed):
+            if not tool.ledgered or (answer.status == "failed" and answer.never_sent and not answer.replayed):
                 answer.served_by = answer.served_by or tool.name
                 await self._conclude(claim, answer)
         else:
             return _cannot("approved", await self._row(row.id))
         return await self.show(row.id)
 
-    @_or_refusal
+    @or_refusal
     @_audited
     async def deny(self, call_id: str, decision: Decision) -> InvocationResponse:
         row = await self._row(call_id)
@@ -194,7 +198,7 @@ class Calls:
             else _cannot("denied", await self._row(call_id))
         )
 
-    @_or_refusal
+    @or_refusal
     @_audited
     async def resolve(self, call_id: str, resolution: Resolution) -> InvocationResponse:
         """Ends an unknown outcome with what a person found in the backend."""
@@ -225,7 +229,7 @@ class Calls:
         sent = claim if answer.never_sent else await self._ledger.mark_sent(claim)
         return sent and await self._ledger.record(sent, answer)
 
-    @_or_refusal
+    @or_refusal
     @_audited
     async def reveal(self, call_id: str, decision: Decision) -> InvocationResponse:
         """The call with its sensitive arguments, for an operator who can't decide without them."""
@@ -255,11 +259,11 @@ class Calls:
             self._services.keeper.watch(self._reconcile(Reconciler(tool, self._services), row, caller))
 
     async def _follow(self, row: Row) -> None:
-        await _or_refusal(self._ledger.follow)(row)
+        await or_refusal(self._ledger.follow)(row)
 
     async def _reconcile(self, reconciler: Reconciler, row: Row, caller: Caller) -> None:
         if found := await reconciler.look_up(row, caller):
-            await _or_refusal(self._settle)(row, found, "a lookup found its effect")
+            await or_refusal(self._settle)(row, found, "a lookup found its effect")
 
     async def _caller(self, row: Row) -> Caller | None:
         return await self._services.callers.restore(row.caller, row.user, row.caller_grant)

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
+from math import inf
 from time import monotonic
 from types import TracebackType
 from typing import Any, Self, Unpack
@@ -33,12 +34,14 @@ from .exports.turn import ToolResults, Turn
 from .flows import chains
 from .flows.service import Flows
 from .health import backend_health
+from .jobs.service import Jobs
 from .ledger.announce import Announcer
 from .ledger.keeper import Keeper
 from .ledger.ledger import Ledger
 from .ledger.sealing import Sealer
 from .ledger.store import open_ledger
 from .pipeline import compose
+from .pipeline.enrolment import Enrolment
 from .pipeline.stage import Services
 from .registry.listing import each, listing
 from .registry.registry import Registry
@@ -74,6 +77,7 @@ class Gateway:
         sealer = Sealer(self.outbound.sealed)
         self.recorder = Recorder(config, lambda name: self.registry.find(name))
         self.records = Records(self.recorder, config.settings, lambda id: self.calls.status(id))
+        work = WorkQueue(WorkTable(config.store), self._ledger, sealer)
         self.services = Services(
             limits=self.limits,
             callers=self.callers,
@@ -81,7 +85,8 @@ class Gateway:
             ledger=self._ledger,
             keeper=self._keeper,
             sealer=sealer,
-            work=WorkQueue(WorkTable(config.store), self._ledger, sealer),
+            work=work,
+            enrolment=Enrolment(work, config.settings.jobs),
             announcer=Announcer(config),
             audit=self.audit,
             registry=lambda: self.registry,
@@ -97,6 +102,7 @@ class Gateway:
         self.calls: Calls = Calls(self.services)
         self._flows = Flows(self.services)
         self.runs = self._flows.runs
+        self.jobs = Jobs(config, self.services, self.calls)
         self.sessions, self.tracks, self.counts = (
             self.services.sessions,
             self.services.tracks,
@@ -105,7 +111,13 @@ class Gateway:
         self.on_tools_changed: list[Callable[[], None]] = []
         self.finder = Finder(config, self.services.registry)
         self._built_in = builtin_tools(
-            config, self.services.results, self.calls.own, self.finder, self.services.registry
+            config,
+            self.services.results,
+            self.calls.own,
+            self.calls.wait,
+            self.jobs.cancel,
+            self.finder,
+            self.services.registry,
         )
         self._snapshot = Snapshot(config, self.services, self._built_in, self._flows, None, verbose)
         self.registry: Registry = self._snapshot.registry
@@ -139,6 +151,7 @@ class Gateway:
         self.recorder.journal.start()
         if self._ledger.store.exists():
             self._keeper.start()
+        self._ledger.changes.closed = False
         self.services.work.open()
         return self
 
@@ -181,7 +194,7 @@ class Gateway:
         self.registry = registry = self._snapshot.registry
         bound = (tool for tool in registry.every_version if tool.spec.bind)
         self.sessions.wanted = [source for tool in bound for source in tool.bindings.values()]
-        if registry.find(chains.SPEC.name):  # another process may leave a run for this one to finish
+        if registry.has_jobs or registry.find(chains.SPEC.name):  # another process may leave work to finish
             self.services.work.start()
         self.services.cache.is_used |= self._snapshot.caches()
         for listener in self.on_tools_changed:
@@ -191,6 +204,7 @@ class Gateway:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         give_up = monotonic() + self.config.settings.server.shutdown_timeout_ms / 1000
+        self._ledger.changes.closed = True
         await self.services.work.drain(give_up - monotonic())  # first, since its handlers make writes
         await self._keeper.close(give_up - monotonic())
         await self.services.work.close()
@@ -270,8 +284,19 @@ class Gateway:
         return await self._snapshot.router.execute(action, request)
 
     async def get_call(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
-        """An earlier write's answer as it stands now."""
+        """An earlier write's or job's answer as it stands now."""
         return await self.calls.own(call_id, self.caller, user)
+
+    async def wait(
+        self, call_id: str, *, user: str | None = None, timeout_ms: int | None = None
+    ) -> InvocationResponse:
+        """A call's answer once it is no longer pending, or as it stands at the timeout."""
+        look = partial(self.calls.own, call_id, self.caller, user)
+        return await self.calls.wait(look, inf if timeout_ms is None else timeout_ms / 1000)
+
+    async def cancel(self, call_id: str, *, user: str | None = None) -> InvocationResponse:
+        """The call as it then stands. It was stopped only if its code is `cancelled`."""
+        return await self.jobs.cancel(call_id, self.caller, user)
 
     async def tools(
         self,
@@ -340,6 +365,8 @@ class Gateway:
             chain = " -> ".join([*request.hops, tool.name])
             message = f"This call was passed on over {MAX_HOPS} times: {chain}. An operator must mend that."
             return self.recorder.refused(request, failure("hop_limit", message))
+        if request.background and not tool.built_in:
+            tool = tool.in_background
         try:
             path = self._snapshot.paths.get(tool) or self.path(tool)
         except SpecError as error:

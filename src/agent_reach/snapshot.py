@@ -12,6 +12,7 @@ from .core.nearest import did_you_mean
 from .flows.checks import Checker
 from .flows.service import Flows
 from .pipeline import compose
+from .pipeline.completion import check_completion
 from .pipeline.fallback import check_fallbacks
 from .pipeline.lookups import check_lookups
 from .pipeline.stage import Services
@@ -113,6 +114,7 @@ class Snapshot:
             Checker(registry, strict=strict).check(tool)
             if not tool.adapter.sends:  # only now is a flow's effect known
                 compose.check(tool, self._services)
+            check_completion(tool, registry, strict=strict)
         for policy in self.router.policies:
             policy.check(registry, set(self.backends), strict=strict)
         for rule in self._services.rules:
@@ -149,7 +151,8 @@ class Snapshot:
 
     async def retire(self, backend: Adapter) -> None:
         """Closes a backend that a reload has replaced, once no call to it can still be running."""
-        deadlines_ms = [tool.deadline_ms for tool in self.registry.every_version if tool.adapter is backend]
+        tools = (*self.registry.every_version, *self.paths)  # a call may have made a job of any
+        deadlines_ms = [tool.deadline_ms for tool in tools if tool.adapter is backend]
         try:
             await asyncio.sleep(
                 (max(deadlines_ms, default=0) + self.config.settings.ledger.late_answer_ms) / 1000

@@ -59,6 +59,7 @@ class Adapter(ABC):
     keeps_time: ClassVar[bool] = False
     # False if it only makes other calls. It then gets a call while that is `claimed`, with no retries.
     sends: ClassVar[bool] = True
+    tells_acceptance: ClassVar[bool] = False  # whether senders honour `request.acceptance`
     follows: ClassVar[bool] = False  # whether it has `follow`
     # Whether its tools may have `stream`. Their senders give chunks to `request.emitter`, and then answer
     # `applied(None)`, for the chunks to be the result. They are cancelled when idle.

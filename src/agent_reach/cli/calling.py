@@ -9,6 +9,7 @@ from . import common
 
 if TYPE_CHECKING:
     from ..core.response import InvocationResponse
+    from ..gateway import Gateway
 
 
 @click.command()
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 @click.option("--idempotency-key", help="The call acts at most once for this key.")
 @click.option("--repeat-of", metavar="CALL_ID", help="Repeat this write on purpose.")
 @click.option("--correlation-id", help="Names a chain of calls that `compensate` can undo.")
+@click.option(
+    "--background/--foreground", default=None, help="Run it as a job, or not. Default: as declared."
+)
+@click.option("--wait", is_flag=True, help="Wait for as long as the call is pending.")
 @common.caller_option
 @common.url_option
 @common.config_option
@@ -30,6 +35,7 @@ if TYPE_CHECKING:
 def call(
     tool: str,
     arguments: str,
+    wait: bool,
     caller: str | None,
     url: str | None,
     config: str | None,
@@ -55,10 +61,30 @@ def call(
     else:
         if client := find_client(config, url, embedded=bool(caller or verbose)):
             response = client.call(tool, value, **options)
+            if wait and response.status == "pending":
+                response = client.wait(response.call_id, user=options["user"])
         else:
-            response = common.with_gateway(
-                config, lambda gateway: gateway.call(tool, value, **options), caller=caller, verbose=verbose
-            )
+
+            async def call_here(gateway: "Gateway") -> "InvocationResponse":
+                answer = await gateway.call(tool, value, **options)
+                is_job = answer.error and answer.error.code == "job_pending"  # nobody else is there to run it
+                if answer.status == "pending" and (wait or is_job):
+                    return await see_through(gateway, answer.call_id, options["user"])
+                return answer
+
+            response = common.with_gateway(config, call_here, caller=caller, verbose=verbose)
+    finish(response, as_json)
+
+
+async def see_through(gateway: "Gateway", call_id: str, user: str | None) -> "InvocationResponse":
+    """Works on the queue until this call has ended, and finishes whatever else it has begun by then."""
+    gateway.services.work.takes_over = True
+    answer = await gateway.wait(call_id, user=user)
+    await gateway.services.work.drain(None)
+    return answer
+
+
+def finish(response: "InvocationResponse", as_json: bool) -> None:
     show_answer(response, as_json)
     sys.exit(0 if response.ok else 1 if response.status == "failed" else 3)
 
@@ -75,6 +101,8 @@ def show_answer(response: "InvocationResponse", as_json: bool) -> None:
         notes.append(response.summary)
     if error := response.error:
         notes.append(f"{error.code}: {error.message}")
+        if error.details.get("progress") is not None:
+            notes.append(f"progress: {as_text(error.details['progress'])}")
         if error.details.get("body") is not None:
             notes.append(as_text(error.details["body"]))
     else:

@@ -64,12 +64,19 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     return run(main)
 
 
-def with_gateway(config: str | None, use: "Callable[[Gateway], Coroutine[Any, Any, T]]", **options: Any) -> T:
-    """Opens a gateway in this process for one job."""
+def with_gateway(
+    config: str | None,
+    use: "Callable[[Gateway], Coroutine[Any, Any, T]]",
+    *,
+    serves: bool = False,
+    **options: Any,
+) -> T:
+    """Opens a gateway in this process for one job. Unless it `serves`, it leaves others' work alone."""
     from ..gateway import Gateway
 
     async def main() -> T:
         async with Gateway.from_config(config, **options) as gateway:
+            gateway.services.work.takes_over = serves
             return await use(gateway)
 
     return run(main())

@@ -90,7 +90,7 @@ def stdio(mode: str | None, caller: str | None, config: str | None, verbose: boo
         _prepare(gateway, server.stop)
         await server.run()
 
-    common.with_gateway(config, serve, caller=caller, verbose=verbose)
+    common.with_gateway(config, serve, serves=True, caller=caller, verbose=verbose)
 
 
 def _prepare(gateway: "Gateway", stop: Callable[[], None]) -> None:

@@ -99,6 +99,22 @@ class LogSettings(Section, kw_only=True):
     calls: bool = False
 
 
+class WebhookSettings(Section, kw_only=True):
+    url: Text
+    secret: Text
+    tools: list[Text] = field(default_factory=lambda: ["*"])
+    callers: list[Text] = field(default_factory=lambda: ["*"])
+    max_retries: Annotated[int, Meta(ge=0, le=100)] = 16
+    backoff_ms: Positive = 1_000
+
+
+class JobSettings(Section, kw_only=True):
+    concurrency: Annotated[int, Meta(ge=1, le=10_000)] = 32
+    queue_ms: Positive = 86_400_000
+    defer_ms: Positive = 3_600_000
+    webhooks: dict[str, WebhookSettings] = field(default_factory=dict)
+
+
 class EmailSettings(Section, kw_only=True):
     to: Text
     sender: Text | None = None
@@ -236,6 +252,7 @@ class Settings(Section, kw_only=True):
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
     traces: TraceSettings | None = None
     logs: LogSettings = field(default_factory=LogSettings)
+    jobs: JobSettings = field(default_factory=JobSettings)
     notify: NotifySettings = field(default_factory=NotifySettings)
     egress: EgressSettings = field(default_factory=EgressSettings)
     vault: VaultSettings = field(default_factory=VaultSettings)

@@ -16,9 +16,6 @@ from . import document
 
 T = TypeVar("T")
 
-# Documented names whose features don't exist yet. They get a plainer message than a typo does.
-_RESERVED_KEYS = {"background"}
-
 
 class Fault(msgspec.Struct, frozen=True, order=True):
     file: str
@@ -157,8 +154,6 @@ class Source:
     def _describe(self, problem: Problem) -> str:
         if problem.constraint == "additionalProperties":
             key = problem.path[-1]
-            if key in _RESERVED_KEYS:
-                return f"The key {key!r} is not supported here by this version. Remove it."
             return f"Unknown key {key!r}.{problem.wanted}"
         path = self.at(*problem.path).path[1:]
         name = spell(path[1:] if path and isinstance(path[0], int) else path) or "This entry"

@@ -9,6 +9,8 @@ from .settings import Count, Positive, RateLimit, Section, Text
 
 JsonSchema = dict[str, Any]
 
+DEFERRED_SYNC = "deferred_sync"  # a fallback
+
 
 class RetryPolicy(Section, kw_only=True):
     max_retries: Annotated[int, Meta(ge=0, le=100)] = 2
@@ -62,6 +64,37 @@ class Precondition(Lookup, kw_only=True):
 class Substitute(Section, kw_only=True):
     tool: Text
     arguments: dict[str, Any] | None = None  # left out: the same arguments
+    expires_ms: Positive | None = None  # of deferred_sync
+
+
+class Background(Section, kw_only=True):
+    after_ms: Count = 0  # a job that ends sooner is answered directly
+    needs_tasks: bool = False  # an MCP client without the tasks extension is refused
+
+
+class FollowUp(Section, kw_only=True):
+    tool: Text
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+class Callback(Section, kw_only=True):
+    argument: Text = "callback_url"
+    secret: Text | None = None
+
+
+class Completion(Section, kw_only=True):
+    """How to learn the end of work that a backend has only accepted."""
+
+    accepted: Text | None = None  # a condition on a reply, beside the status 202
+    poll: FollowUp | None = None  # left out: the reply's Location
+    callback: Callback | None = None
+    done: Text | None = None
+    failed: Text | None = None
+    progress: Text | None = None
+    cancel: FollowUp | None = None
+    interval_ms: Positive = 500
+    max_interval_ms: Positive = 30_000
+    give_up_ms: Positive = 86_400_000
 
 
 class BoundCall(Section, kw_only=True):
@@ -115,6 +148,8 @@ class ToolKeys(Section, kw_only=True):
     transform: Transform = field(default_factory=Transform)
     output_profile: OutputProfile = field(default_factory=OutputProfile)
     stream: bool | StreamSettings = False
+    background: bool | Background = False
+    completion: bool | Completion = False
     timeout_ms: Positive | None = None
     deadline_ms: Positive | None = None
     retry_policy: RetryPolicy | None = None
@@ -137,6 +172,10 @@ class ToolKeys(Section, kw_only=True):
 
 class ToolSpec(ToolKeys, kw_only=True):
     name: Text
+
+    @property
+    def defers_writes(self) -> bool:
+        return any(getattr(entry, "tool", entry) == DEFERRED_SYNC for entry in self.fallback)
 
 
 def is_sensitive(schema: dict[str, Any]) -> bool:

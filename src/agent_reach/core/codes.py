@@ -28,6 +28,10 @@ CODES: dict[str, Code] = {
     "in_progress": Code("policy", 409, "The call with this key is still running. Check it with `get_call`."),
     "possible_duplicate": Code("policy", 409, "The same write was just made. `repeat_of` makes it again."),
     "approval_pending": Code("policy", 202, "The call is held, and runs once an operator approves it."),
+    "job_pending": Code("policy", 202, "The call goes on as a job. `details` has its phase and progress."),
+    "deferred": Code("dispatch", 202, "The write is saved unsent, and is delivered if its backend recovers."),
+    "cancelled": Code("policy", 409, "The call was cancelled before it had any effect."),
+    "expired": Code("dispatch", 410, "A saved call could not be sent in time, and never will be."),
     "denied": Code("policy", 403, "An operator denied the call, or its approval lapsed."),
     "precondition_failed": Code(
         "policy", 412, "The write was not made. `details.state` has the fresh state."

@@ -19,6 +19,7 @@ class Peer(ABC):
     last_input: float  # when it last answered, on the monotonic clock; infinite while it is being asked
     log_level: str | None  # None: it wants no log messages
     progress_token: str | int | None
+    takes_tasks = False  # it can be given a task in place of a result, and be asked through that
 
     @abstractmethod
     def notify(self, method: str, params: Json) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta, Struct
 
+from .acceptance import Acceptance
 from .caller import NOBODY, Caller
 from .chunks import Emitter, Sink
 from .peer import Peer
@@ -22,6 +23,7 @@ class CallOptions(Struct, kw_only=True, omit_defaults=True):
     key_generated: bool = False  # by a client, for its own re-sends: the call still looks for a twin
     repeat_of: Label | None = None
     step: Label | None = None  # names this call in its session, for later arguments to bind
+    background: bool | None = None  # left out: as the tool declares
     correlation_id: Label | None = None  # names the chain of calls that it is part of
     model: Label | None = None  # the model that chose this call, for the records
     intent: Annotated[str, Meta(max_length=2000)] | None = None  # and why, in a sentence
@@ -40,6 +42,7 @@ class CallKeywords(TypedDict, total=False):
     key_generated: bool
     repeat_of: str | None
     step: str | None
+    background: bool | None
     correlation_id: str | None
     model: str | None
     intent: str | None
@@ -57,7 +60,8 @@ class InvocationRequest(CallOptions):
     peer: Peer | None = None  # an MCP client, which hears of progress and can be asked for input
     sink: Sink | None = None  # a caller that takes the result in chunks
     fresh: bool = False  # no stored answer will do
-    approved: bool = False  # an operator has released it, so it has been through the path before
+    resumed: bool = False  # it has waited in the ledger, so it has been through the path before
+    approved: bool = False  # and an operator has released it
     derives_key: bool = False  # an action's key derives from its `correlation_id`
     hops: tuple[str, ...] = ()  # the gateways and the tools that have passed it on
     asked: tuple[tuple[str, Any], ...] = ()  # the name and arguments of each call that it stands in for
@@ -81,6 +85,7 @@ class InvocationRequest(CallOptions):
     entry: Any = None  # its place in the ledger
     late_attempts: list[Any] | None = None  # tasks that timed out and still listen for an answer
     etags: dict[str, str] | None = None  # by URL: noted by a precondition's read, for its write
+    acceptance: Acceptance | None = None  # for a tool whose backend may finish later
     deadline: float = 0.0  # on the monotonic clock
     attempt: int = 0
     attempt_timeout_s: float = 0.0

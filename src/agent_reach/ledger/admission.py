@@ -64,6 +64,8 @@ async def _meet_twins(ledger: Ledger, draft: Row, deadline: float) -> Answered |
                 return None
             if now.is_held_elsewhere:
                 return Answered(answers.replayed(now), now)
+    if deferred := next((twin for twin in twins if twin.is_deferred), None):
+        return Answered(answers.replayed(deferred), deferred)
     for state in ("claimed", "held", "unknown"):
         if twin := next((twin for twin in twins if twin.state == state), None):
             if state == "held" and twin.revision != draft.revision and not ledger.is_served(twin):
@@ -97,9 +99,9 @@ async def _hand_over(ledger: Ledger, draft: Row, twin: Row, deadline: float) -> 
 
 
 async def _wait_out(ledger: Ledger, row: Row, states: tuple[str, ...], deadline: float) -> Row:
-    """Polls, since the row may be another process's."""
+    """Polls, since the row may be another process's. A running job has an answer, and isn't waited for."""
     pause = 0.002
-    while row.state in states and monotonic() < deadline:
+    while row.state in states and not row.answer and monotonic() < deadline:
         await asyncio.sleep(min(pause, deadline - monotonic()))
         pause = min(2 * pause, 0.2)
         if pause > 0.05:

@@ -75,7 +75,7 @@ def key_reused(row: Row) -> InvocationResponse:
 
 def possible_duplicate(twin: Row) -> InvocationResponse:
     earlier = current(twin)
-    happened = {"sent": "is still running", "succeeded": "succeeded"}.get(twin.state, "failed partway")
+    happened = {"pending": "is still running", "failed": "failed partway"}.get(earlier.status, "succeeded")
     response = failure(
         "possible_duplicate",
         f"Nothing was sent: the same call was made at {timestamp(twin.created)} and {happened}. If the user "

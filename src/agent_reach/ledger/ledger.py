@@ -4,15 +4,17 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from ..config.settings import LedgerSettings
+from ..core.changes import Changes
 from ..core.jsontext import encode
 from ..core.response import InvocationResponse
 from ..core.verdicts import is_followed
 from ..store.database import InDoubt
-from . import answers
+from . import answers, jobs
 from .row import NEVER, RESUMED, RUNNING, Row, State, Steps, ends_wait
 from .store import LedgerStore
 
@@ -36,6 +38,7 @@ class Ledger:
             _unshaped  # a row's answer, for its caller
         )
         self.ask_backend: Callable[[Row], Awaitable[Row]] | None = None  # how an open row stands
+        self.changes = Changes()  # of rows, by id
         # Each hears a row before and after a change that this process has stored. None may raise.
         self.listeners: list[Callable[[Row, Row], None]] = []
         self.keep_trying: Callable[[Callable[[], Awaitable[object]]], None] = lambda write: None
@@ -62,28 +65,76 @@ class Ledger:
             if self.before_wait_ends and ends_wait(latest, changed):
                 await self.before_wait_ends(latest)
             if await self.store.swap(changed):
+                self.changes.announce(row.id)
                 for listener in self.listeners:
                     listener(latest, changed)
                 return changed
             latest = await self.store.get(row.id)
         return None
 
+    async def wait(self, id: str, until: Callable[[Row], bool], timeout_s: float) -> Row | None:
+        """The row once it passes the test, or as it stands at the timeout."""
+
+        async def look() -> Row | None:
+            row = await self.store.get(id)
+            return await self.follow(row) if row and row.state == "linked" else row
+
+        return await self.changes.wait(id, look, until, timeout_s)
+
     async def mark_sent(self, claim: Row) -> Row | None:
-        """None if the claim was lost, and then nothing may be sent."""
+        """None if the claim was lost, and then nothing may be sent.
+
+        A queued row is claimed in the same step, until `claim.due`, so it can be cancelled to the last.
+        A queued read stays queued: if its process dies, another may simply make it again.
+        """
 
         def step(row: Row) -> Row | None:
-            if row.state != "claimed" or row.epoch != claim.epoch:
+            if row.state not in ("claimed", "queued") or row.epoch != claim.epoch:
                 return None
-            return self.steps.move(row, "sent", self.clock(), None)
+            if row.state == "claimed":
+                return self.steps.move(row, "sent", self.clock(), None)
+            running = jobs.pending(row, "running")
+            if row.effect == "read":
+                return self.steps.amend(row, answer=encode(running), due=NEVER)
+            taken: dict[str, Any] = {"epoch": row.epoch + 1, "owner": self.store.owner, "due": claim.due}
+            return self.steps.move(row, "sent", self.clock(), running, **taken)
 
         return await self.change(claim, step)
+
+    async def enqueue(self, claim: Row, answer: InvocationResponse) -> Row | None:
+        """Leaves a call to the work queue. Its holder has proof that it has had no effect."""
+
+        def step(row: Row) -> Row | None:
+            if row.epoch != claim.epoch:
+                return None
+            if row.state == "unknown":  # it overran its lease, so its item may be gone
+                return self._settle(row, answers.interrupted(replace(row, state="claimed")), "a late answer")
+            if row.state not in RUNNING:
+                return None
+            why = answer.error.details.get("cause", "") if answer.error else ""
+            return self.steps.move(_one_try(row), "queued", self.clock(), answer, why, owner="", due=NEVER)
+
+        return await self.change(claim, step)
+
+    async def annotate(self, claim: Row, update: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        """Changes the details in the answer of a job that is still open."""
+
+        def step(row: Row) -> Row | None:
+            answer = row.response()
+            if answer is None or answer.error is None or not jobs.is_job(answer):
+                return None
+            before, answer.error.details = answer.error.details, update(answer.error.details)
+            return None if answer.error.details == before else self.steps.amend(row, answer=encode(answer))
+
+        if row := await self.store.get(claim.id):
+            await self.change(row, step)
 
     async def record(self, claim: Row, answer: InvocationResponse, link: str = "") -> Row | None:
         """Stores what the holder of a claim has learned, even after its lease has lapsed.
 
         `link` is the call that it was passed on to. While that is pending or unknown, this row follows it.
         """
-        state, why = _state_for(answer), link and f"passed on to {answer.served_by} as {link}"
+        state, why = state_for(answer), link and f"passed on to {answer.served_by} as {link}"
 
         def step(row: Row) -> Row | None:
             if row.epoch != claim.epoch or row.state not in _RECORDABLE:
@@ -92,13 +143,9 @@ class Ledger:
                 return self.steps.move(
                     row, "linked", self.clock(), answer, why, due=self.clock() + _FIRST_LOOKUP_S
                 )
-            if state in ("queued", "working"):
+            if state == "working":
                 if row.state == state:
                     return self.steps.amend(row, answer=encode(answer), side_effect=answer.side_effect)
-                if row.state == "unknown" and state == "queued":  # it overran its lease
-                    return self._settle(
-                        row, answers.interrupted(replace(row, state="claimed")), "a late answer"
-                    )
                 due = self.clock() + _FIRST_LOOKUP_S if is_followed(answer) else NEVER
                 return self.steps.move(row, state, self.clock(), answer, owner="", due=due)
             if row.state == "unknown":
@@ -144,7 +191,7 @@ class Ledger:
     def _settle(self, row: Row, answer: InvocationResponse, why: str) -> Row:
         # Its caller was told "unknown". Where twins may run, the next one gets this answer instead.
         undelivered = row.undelivered or row.on_repeat == "allow"
-        return self.steps.move(row, _state_for(answer), self.clock(), answer, why, undelivered=undelivered)
+        return self.steps.move(row, state_for(answer), self.clock(), answer, why, undelivered=undelivered)
 
     async def set_delivered(self, row: Row, delivered: bool) -> Row | None:
         def step(row: Row) -> Row | None:
@@ -167,6 +214,17 @@ class Ledger:
             if row.state != "held":
                 return None
             return self.steps.move(row, "failed", self.clock(), answers.denied(why), why)
+
+        return await self.change(row, step)
+
+    async def stop(self, row: Row, answer: InvocationResponse, why: str) -> Row | None:
+        """Ends a call for good, unless it may have had an effect."""
+
+        def step(row: Row) -> Row | None:
+            abandoned = row.effect == "read" and row.state in ("sent", "working")
+            if row.state not in ("claimed", "held", "queued") and not abandoned:
+                return None
+            return self.steps.move(row, "failed", self.clock(), answer, why)
 
         return await self.change(row, step)
 
@@ -209,22 +267,27 @@ class Ledger:
             return self.steps.move(row, "working", now, answers.current(row), why, owner="", due=NEVER)
         answer = answers.interrupted(row)
         due = now if answer.status == "unknown" else NEVER
-        return self.steps.move(row, _state_for(answer), now, answer, why, owner="", due=due)
+        return self.steps.move(row, state_for(answer), now, answer, why, owner="", due=due)
+
+
+def _one_try(row: Row) -> Row:
+    """A deferred call may be tried thousands of times. Its timeline keeps the first try and the last."""
+    events = row.timeline()
+    if [what.partition(":")[0] for _, what in events[-5:]] != ["sent", "queued", "sent", "queued", "sent"]:
+        return row
+    return replace(row, events=b"".join(encode(event) + b"," for event in (*events[:-3], events[-1])))
 
 
 async def _unshaped(row: Row) -> InvocationResponse:
     return answers.current(row)
 
 
-def _state_for(answer: InvocationResponse) -> State:
+def state_for(answer: InvocationResponse) -> State:
     if answer.ok:
         return "succeeded"
     if answer.status == "unknown":
         return "unknown"
     if answer.status == "pending":
-        if is_followed(answer):
-            return "working"
-        if answer.error and answer.error.code == "approval_pending":
-            return "held"
-        return "queued" if answer.side_effect == "none" else "working"
+        awaits_approval = answer.error and answer.error.code == "approval_pending"
+        return "held" if awaits_approval and not is_followed(answer) else "working"
     return "released" if answer.never_sent else "failed"

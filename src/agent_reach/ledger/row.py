@@ -30,7 +30,7 @@ _PASSED_ON = re.compile(r"\w+: (?:passed on to \S+ )?as ([0-9a-f]{32})").fullmat
 _NEXT: dict[State, tuple[State, ...]] = {
     "claimed": ("sent", "held", "queued", "released", "failed"),
     "held": ("claimed", "failed"),
-    "queued": ("sent", "held", "succeeded", "failed", "released", "linked"),  # the work queue will send it
+    "queued": ("sent", "held", "succeeded", "failed", "released", "linked", "working"),  # never sent
     "sent": ("succeeded", "failed", "released", "unknown", "linked", "working", "queued"),
     "working": ("succeeded", "failed", "released", "unknown"),  # begun, and the work queue will end it
     "unknown": ("succeeded", "failed", "released", "linked", "working"),
@@ -78,6 +78,16 @@ class Row(Struct, kw_only=True, gc=False):
     def is_awaited(self) -> bool:
         """Whether it has outlived its request, so that parked work may be waiting for it to end."""
         return self.state in WAITING or (self.state in RUNNING and self.epoch > 0)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether it is queued for its backend to recover, and not just for its turn."""
+        answer = self.response() if self.state == "queued" else None
+        return bool(answer and answer.error and answer.error.code == "deferred")
 
     @property
     def shared_key(self) -> str:
@@ -151,14 +161,14 @@ class Steps:
         return amended
 
     def _guards_until(self, row: Row) -> float:
-        if row.state in ("claimed", "held", "queued", "linked") or row.is_held_elsewhere or row.is_open_run:
+        if row.state in ("claimed", "held", "linked") or row.is_held_elsewhere or row.is_open_run:
             return NEVER
         if row.on_repeat == "free":
             return 0
         if row.state == "unknown":
             return NEVER if row.on_repeat == "confirm" else row.updated + self._window_s
-        if row.on_repeat == "allow" and not row.undelivered:
+        if row.on_repeat == "allow" and not row.undelivered and not row.is_deferred:
             return 0
-        if row.state in ("sent", "working"):
+        if row.state in ("queued", "sent", "working"):
             return NEVER
         return 0 if row.side_effect == "none" else row.updated + self._window_s

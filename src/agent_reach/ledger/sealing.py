@@ -1,5 +1,6 @@
 """Keeps sensitive arguments in the ledger encrypted, under a key that the vault holds."""
 
+import hmac
 import secrets
 from math import inf
 from typing import Any
@@ -46,6 +47,9 @@ class Sealer:
     async def unseal_text(self, sealed: bytes, label: str) -> bytes | None:
         """None if the key that sealed it is lost."""
         return cipher.unseal((await self._both_keys())[0], sealed, label)
+
+    async def sign(self, text: str) -> str:
+        return hmac.digest((await self._both_keys())[1], text.encode(), "sha256").hex()
 
     async def _both_keys(self) -> tuple[bytes, bytes]:
         try:

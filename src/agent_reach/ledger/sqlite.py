@@ -41,7 +41,7 @@ class SqliteLedger(LedgerTable):
         return _apply(connection, _insert, all_values, rows)
 
     def _swap_all(self, connection: Connection, rows: list[Row]) -> list[bool]:
-        if any(row.state == "claimed" for row in rows):
+        if any(row.state == "claimed" or (row.state == "sent" and row.epoch) for row in rows):
             self._join(connection, rows[0].updated)
         return _apply(connection, _update, changed_values, rows)
 

@@ -19,7 +19,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
     def wrap(inner: Handler) -> Handler:
         async def bind(request: InvocationRequest) -> InvocationResponse:
             given = request.arguments or {}
-            if type(given) is not dict or request.approved:  # an approved call runs as it was approved
+            if type(given) is not dict or request.resumed:  # a call that has waited runs as it was saved
                 return await inner(request)
             wanting = {name: source for name, source in sources.items() if given.get(name) in (None, "")}
             found = await services.sessions.recall(request, wanting, skip_own=skip_own)

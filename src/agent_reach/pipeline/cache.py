@@ -20,7 +20,8 @@ def stage(tool: Tool, services: Services) -> Stage | None:
         return None
     if tool.ledgered:
         raise SpecError(
-            "Only a read that needs no approval can be cached. Remove `cache`, or set `effect`.", "cache"
+            "Only a read that needs no approval and is no job can be cached. Remove `cache`.",
+            "cache",
         )
     if tool.streams:
         raise SpecError("A stream is not cached. Remove `cache`, or `stream`.", "cache")

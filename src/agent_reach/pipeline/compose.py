@@ -11,10 +11,13 @@ from . import (
     approval,
     arguments,
     authorise,
+    background,
     balance,
     bind,
     budget,
     cache,
+    completion,
+    deferral,
     dispatch,
     fallback,
     ledger,
@@ -41,15 +44,20 @@ ORDER: list[Callable[[Tool, Services], Stage | None]] = [
     rules.stage,  # so that no repair gets around a rule
     shape.stage,  # above all that sends, so a shaping fault can never cause a second send
     cache.stage,  # holds whole results, and never a substitute's
+    background.waiting_stage,  # for the row that the ledger is about to queue
     ledger.stage,  # one row covers all attempts
+    deferral.stage,  # sees every way in which a try at a saved call can fail
     redact.stage,  # below the ledger, so that nothing sensitive is stored
+    background.enrolling_stage,  # so that a call which is held is still a job when it is approved
     approval.stage,  # below the ledger, so a replay doesn't ask again
+    background.stage,  # the caller has heard of every refusal that needn't wait
     precondition.stage,  # after approval, which may take hours
     budget.stage,  # a replay, or a call that was held back, pays nothing
     ledger.sent_stage,  # the last moment at which a crash provably sent nothing
     cache.clearing_stage,
     fallback.stage,  # the only stage that changes target
     transform.stage,  # once for all attempts
+    completion.stage,  # an accepted call is never tried again
     retry.stage,  # the only stage that repeats
     balance.stage,  # sees each attempt
     dispatch.stage,  # secrets exist only from here down; the stages above see the true verdict

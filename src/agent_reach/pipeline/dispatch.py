@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ..config.source import SpecError, under
 from ..core import verdicts
+from ..core.acceptance import ACCEPTED
 from ..core.handler import Handler
 from ..core.jsontext import bounded
 from ..core.request import InvocationRequest
@@ -58,6 +59,10 @@ def stage(tool: Tool, services: Services) -> Stage:
                     error, backend.outbound, backend.oauth, (request.caller.name, request.user)
                 )
             if verdict.ok:
+                if (
+                    request.acceptance and request.acceptance.status == ACCEPTED
+                ):  # there is no result to judge
+                    return verdict
                 return judge(verdict, indicator) if indicator and not tool.streams else verdict
             return _unreadable(verdict, tool) if verdict.side_effect == "applied" else verdict
 

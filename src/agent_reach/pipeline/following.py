@@ -9,11 +9,9 @@ from ..credentials.secrets import SecretUnavailable
 from ..ledger import answers
 from ..ledger.row import Row
 from ..mapping.condition import Condition
-from ..redaction.answers import Redaction
-from ..redaction.marks import Marks
 from ..registry.tool import Tool
 from .dispatch import judge
-from .redact import redacted
+from .redact import redacted_later
 from .stage import Services
 
 
@@ -60,7 +58,4 @@ async def _finished(
         answer.side_effect = "none"
     else:
         await services.cache.clear(tool.areas)
-    marks = tool.marks.joined(Marks.masked_in(row.given_arguments())) if row.sealed else tool.marks
-    if not marks:
-        return answer
-    return await redacted(Redaction(marks, await services.sealer.real_arguments(row) or {}), answer)
+    return await redacted_later(services, tool, row, answer)

@@ -94,6 +94,7 @@ class Handover:
             timeout_ms=left_ms if hurried else None,
             policy_timeout_ms=timeout_ms or left_ms,
             fresh=first.fresh,
+            background=first.background if first.route else None,
             peer=first.peer,
             sink=self._sink,
             headers=first.headers,

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -19,6 +20,7 @@ from ..core.verdicts import is_followed
 from ..ledger import answers
 from ..ledger.admission import Answered, admit
 from ..ledger.identity import chain_of, digest
+from ..ledger.ledger import state_for
 from ..ledger.row import RESUMED, Row
 from ..mapping.projection import Fields
 from ..mapping.template import check_names
@@ -36,13 +38,17 @@ LEASE_GRACE_S = 10  # past the deadline, for the answer to be stored
 class Entry:
     """A call's place in the ledger, shared by the stages that move it."""
 
-    __slots__ = ("link", "needs_approval", "repeats", "row")
+    __slots__ = ("delivers", "link", "needs_approval", "queues", "repeats", "retry_after_ms", "row", "stop")
 
     def __init__(self, row: Row | None = None) -> None:
         self.row = row
         self.needs_approval = False
         self.repeats: str | None = None  # the target whose own call `repeat_of` names
         self.link = ""  # the id of the call that it was passed on to
+        self.queues = False  # its answer leaves it, unsent, to the work queue
+        self.delivers = False  # it was deferred, and this is a try at delivering it
+        self.retry_after_ms: int | None = None  # what the backend said to that try
+        self.stop: Callable[[], None] | None = None  # cuts a job short that only reads
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:
@@ -72,7 +78,7 @@ def sent_stage(tool: Tool, services: Services) -> Stage | None:
         async def mark_sent(request: InvocationRequest) -> InvocationResponse:
             entry: Entry = request.entry
             assert entry.row is not None
-            if entry.row.state == "claimed":
+            if entry.row.state in ("claimed", "queued"):
                 try:
                     sent = await services.ledger.mark_sent(entry.row)
                 except StoreUnavailable as error:
@@ -120,7 +126,8 @@ class _Recorder:
         self._services = services
         self._ledger = services.ledger
         self._keeper = services.keeper
-        self._gated = bool(tool.spec.approval or tool.spec.precondition or not tool.adapter.sends)
+        spec = tool.spec
+        self._gated = bool(spec.approval or spec.precondition or spec.background or not tool.adapter.sends)
         self._reconciler = Reconciler(tool, services) if tool.spec.reconcile else None
         known = tool.argument_names  # a fault in the schema is not one of identity_fields
         with under("identity_fields"):
@@ -159,7 +166,7 @@ class _Recorder:
             try:
                 return await answer
             except asyncio.CancelledError:
-                if not draft.approved:
+                if not request.resumed:
                     self._keeper.hang_ups[draft.twin] = self._keeper.finish(
                         self._hang_up(request.entry, task, draft)
                     )
@@ -220,8 +227,9 @@ class _Recorder:
             with suppress(StoreUnavailable):
                 await self._ledger.interrupt(entry.row)
             raise
-        if (
-            entry.row.backend == RESUMED and entry.row.state != "claimed"
+        if entry.row.backend == RESUMED and entry.row.state not in (
+            "claimed",
+            "queued",
         ):  # its run keeps the row from here on
             self._keeper.answered()
             return response
@@ -244,7 +252,11 @@ class _Recorder:
             return answers.bad_repeat(call_id)
         entry.repeats = earlier.tool if earlier.twin != draft.twin else None
         earlier = await self._ledger.follow(earlier)
-        if earlier.state == "held" or (earlier.state == "linked" and earlier.side_effect == "none"):
+        if (
+            earlier.state == "held"
+            or earlier.is_deferred
+            or (earlier.state == "linked" and earlier.side_effect == "none")
+        ):
             return answers.replayed(earlier)
         if draft.on_repeat == "confirm":
             twins = await self._ledger.store.twins(draft.twin, self._ledger.clock())
@@ -270,22 +282,24 @@ class _Recorder:
                 row, request.caller, request.timeout_ms
             )
             response = found or answers.checkable(response, row.id)
-        if followed := response.status == "pending" and not linked and is_followed(response):
+        if response.status == "pending" and not linked and is_followed(response):
             answers.checkable(response, row.id)
         response.call_id = link if linked else row.id
+        store = self._ledger.enqueue if request.entry.queues else partial(self._ledger.record, link=link)
+        holds = not linked and state_for(response) == "held"
         try:
-            stored = await self._ledger.record(row, response, link)
+            stored = await store(row, response)
         except StoreUnavailable as error:
-            if response.status == "pending" and not linked and not followed:
+            if holds:
                 return answers.store_unavailable(error)
-            self._keeper.keep_trying(partial(self._ledger.record, row, copy.deepcopy(response), link))
+            self._keeper.keep_trying(partial(store, row, copy.deepcopy(response)))
             response.warnings.append(f"This answer is true, but the ledger could not store it yet ({error}).")
             return response
         self._keeper.answered()
-        if (
-            response.status == "pending" and not stored and not linked and not followed
-        ):  # the claim was lost, so nothing is held
-            return answers.interrupted(row)
+        if response.status == "pending" and not linked and (not stored or stored.has_ended):
+            # The claim was lost, the call was cancelled, or the backend's callback came first.
+            with suppress(StoreUnavailable):
+                return answers.current(stored or await self._ledger.store.get(row.id) or row)
         if stored and stored.state == "held":
             self._keeper.finish(self._services.announcer.held(stored))
         elif stored and stored.state == "unknown":

@@ -37,7 +37,7 @@ class DeclaredRead:
 
     async def read(self, call_id: str, given: Any, **request: Any) -> InvocationResponse:
         """The read passes its own whole path, as the caller of the write."""
-        if problem := _not_a_read(self._tool, self._services.registry()):
+        if problem := not_a_read(self._tool, self._services.registry()):
             return failure("no_route", problem)
         request.setdefault("headers", None)
         arguments = self._arguments.fill({"input": given, "call_id": call_id})
@@ -95,18 +95,18 @@ def check_lookups(tool: Tool, registry: Registry, *, strict: bool) -> None:
     for key in ("precondition", "reconcile"):
         lookup = getattr(tool.spec, key)
         # One that was taken down on purpose is no fault: the write then fails closed.
-        if (
-            lookup
-            and lookup.tool not in registry.disabled
-            and (problem := _not_a_read(lookup.tool, registry))
-        ):
+        if lookup and lookup.tool not in registry.disabled and (problem := not_a_read(lookup.tool, registry)):
             source = tool.source.at(key, "tool")
             (source.fault if strict else source.warn)(problem)
 
 
-def _not_a_read(name: str, registry: Registry) -> str | None:
+def not_a_read(name: str, registry: Registry) -> str | None:
     tool = registry.find(name)
     if tool is None:
         hint = did_you_mean(name, (other.name for other in registry.tools))
         return f"There is no tool {name!r} to look up with.{hint}"
-    return f"{name} can't be a lookup: that must be a read that needs no approval." if tool.ledgered else None
+    return (
+        f"{name} can't be a lookup: that must be a read that needs no approval and is no job."
+        if tool.ledgered
+        else None
+    )

@@ -22,7 +22,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
 
     def wrap(inner: Handler) -> Handler:
         async def limit(request: InvocationRequest) -> InvocationResponse:
-            if request.approved:  # an approved call paid when it was asked for
+            if request.resumed:  # it paid when it was asked for
                 return await inner(request)
             own = bucket_of(request.caller)
             if own and (wait := await own.admit()):

@@ -8,8 +8,9 @@ from ..core.jsontext import encode
 from ..core.nearest import nearest
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
+from ..ledger.row import Row
 from ..redaction.answers import Redaction
-from ..redaction.marks import MASK
+from ..redaction.marks import MASK, Marks
 from ..registry.tool import Tool
 from .stage import LARGE_BYTES, Services, Stage
 
@@ -50,6 +51,16 @@ def stage(tool: Tool, services: Services) -> Stage | None:
         return redact if tool.marks else lambda request: redact(request) if request.marks else inner(request)
 
     return Stage("redact", str(tool.marks) or "only when it stands in for a tool with sensitive fields", wrap)
+
+
+async def redacted_later(
+    services: Services, tool: Tool, row: Row, response: InvocationResponse
+) -> InvocationResponse:
+    """For an answer that comes after its call has left the path. Raises `StoreUnavailable`."""
+    marks = tool.marks.joined(Marks.masked_in(row.given_arguments())) if row.sealed else tool.marks
+    if not marks:
+        return response
+    return await redacted(Redaction(marks, await services.sealer.real_arguments(row) or {}), response)
 
 
 async def redacted(redaction: Redaction, response: InvocationResponse) -> InvocationResponse:

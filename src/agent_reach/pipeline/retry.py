@@ -35,6 +35,8 @@ def stage(tool: Tool, services: Services) -> Stage:
             return None
         if verdict.side_effect != "none" and not safe_to_repeat:
             return None
+        if request.entry and request.entry.delivers and verdict.side_effect == "none":
+            return None  # it waits in the queue, where a crash leaves no doubt about it
         backoff = backoff_ms[min(request.attempt, len(backoff_ms) - 1)] * random.uniform(0.8, 1.2)
         pause, now = max(backoff, error.retry_after_ms or 0) / 1000, monotonic()
         # A stream's deadline is for its length. It has no longer to begin than any other call.

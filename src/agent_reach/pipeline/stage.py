@@ -28,6 +28,7 @@ from ..results.store import ResultStore
 from ..telemetry.recorder import Recorder
 from ..telemetry.records import Records
 from ..work.queue import WorkQueue
+from .enrolment import Enrolment
 
 # Above this much JSON, work that walks a value in Python leaves the event loop.
 LARGE_BYTES = 64 * 1024
@@ -42,6 +43,7 @@ class Services:
     keeper: Keeper
     sealer: Sealer
     work: WorkQueue
+    enrolment: Enrolment
     announcer: Announcer
     audit: AuditLog
     registry: Callable[[], Registry]  # as it is now

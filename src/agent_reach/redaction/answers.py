@@ -37,8 +37,9 @@ class Redaction:
         )
 
     def apply(self, response: InvocationResponse) -> InvocationResponse:
-        if response.status == "pending" and response.side_effect == "none":  # only a gateway's own words
-            return response
+        has_progress = response.error and "progress" in response.error.details
+        if response.status == "pending" and response.side_effect == "none" and not has_progress:
+            return response  # only a gateway's own words
         response.warnings = list(map(self.text, response.warnings))
         if error := response.error:
             error.message = self.text(error.message)

@@ -17,6 +17,7 @@ class Registry:
         self.find = self._by_name.get
         loaded = list(tools)
         self.every_version = [tool for tool in loaded if tool.spec.enabled]
+        self.has_jobs = any(tool.outlives_request for tool in self.every_version)
         self.disabled = {n for t in loaded if not t.spec.enabled for n in (t.name, t.versioned_name)}
         for default, *others in by_name(self.every_version):
             default.canaries = [tool for tool in others if tool.spec.canary]
@@ -38,6 +39,7 @@ class Registry:
             self._claim(tool.name, tool, name)
             and self._claim(tool.wire_name, tool, name)
             and not tool.unlisted
+            and (self.has_jobs or not tool.for_jobs)
         ):
             self.tools.append(tool)
         for index, alias in enumerate(tool.spec.aliases):

@@ -1,10 +1,11 @@
 """A tool as it is loaded: its declaration, with every default decided."""
 
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ..adapters.base import Adapter
 from ..config.source import Source, SpecError, under
@@ -25,6 +26,7 @@ from .names import wire_name
 
 _STREAM_IDLE_MS = 60_000
 _STREAM_DEADLINE_MS = 3_600_000
+_JOB_TIMEOUT_MS = 600_000
 _WORDING = ("description", "examples", "tags", "owner", "aliases", "group", "canary", "record_payloads")
 _REPEAT_OF = {
     "repeat_of": {
@@ -41,6 +43,7 @@ class Tool:
         self.adapter = adapter
         self.built_in = built_in
         self.unlisted = False  # it can be called, but only search mode shows it
+        self.for_jobs = False  # it is listed only beside a tool whose calls outlive their requests
         self.name = spec.name
         self.wire_name = wire_name(spec.name, adapter.limits.name_length)
         self.effect: Effect = spec.effect or adapter.assumed_effect(spec)
@@ -50,11 +53,30 @@ class Tool:
         self.timeout_ms = spec.timeout_ms or max(adapter.default_timeout_ms(self.effect), idle_ms)
         self.deadline_ms = spec.deadline_ms or max(3 * self.timeout_ms, cap_ms)
         self.ledgered = self.effect != "read" or spec.approval is not None or adapter.defers(spec)
+        self._allow_for_jobs()
         harmless = self.effect in ("read", "idempotent")
         self.on_repeat: OnRepeat = spec.on_repeat or (
             "free" if harmless else "confirm" if spec.effect else "allow"
         )
         self.canaries: list[Tool] = []  # the versions that take some of this one's calls
+
+    @cached_property
+    def in_background(self) -> "Tool":
+        """The same tool, for a call that asks to be a job."""
+        if self.spec.background:
+            return self
+        variant = copy(self)
+        variant.spec, variant.revision = replace(self.spec, background=True, cache=None), self.revision
+        variant._allow_for_jobs()
+        return variant
+
+    def _allow_for_jobs(self) -> None:
+        spec = self.spec
+        self.outlives_request = bool(spec.background or spec.completion or spec.defers_writes)
+        self.ledgered |= bool(spec.background or spec.completion)
+        if spec.background and not spec.timeout_ms:  # nobody is kept waiting
+            self.timeout_ms = max(self.timeout_ms, _JOB_TIMEOUT_MS)
+            self.deadline_ms = spec.deadline_ms or max(self.deadline_ms, 3 * self.timeout_ms)
 
     @property
     def versioned_name(self) -> str:

@@ -117,3 +117,4 @@ class App:
     def close(self) -> None:
         """Ends the streams that would never end by themselves."""
         self._mcp.close()
+        self._gateway.services.ledger.changes.closed = True

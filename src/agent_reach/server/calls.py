@@ -1,11 +1,13 @@
 """The REST routes for calls in the ledger."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
 
 from ..calls import CallQuery, Decision, Resolution
+from ..core.calls import stamped
 from ..core.jsontext import encode
 from ..core.response import CallRecord, InvocationResponse
 from ..gateway import Gateway
@@ -13,19 +15,44 @@ from .exchange import Exchange, Reply, answer
 from .rest import body_as, parsed
 from .routes import Route
 
+_MAX_WAIT_MS = 60_000
+
 
 class CallList(msgspec.Struct):
     calls: list[CallRecord]
 
 
+class Look(msgspec.Struct):
+    user: str | None = None
+    wait_ms: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
 class CallRoutes:
     def __init__(self, gateway: Gateway) -> None:
         self._calls = calls = gateway.calls
+        self._jobs = gateway.jobs
         self._limits = gateway.limits
         self.routes = [
             Route("GET", "/v1/calls", "operator", self.newest, "List writes, newest first.", reply=CallList),
             Route(
                 "GET", "/v1/calls/{call_id}", "caller or operator", self.show, "A call now.", reply=CallRecord
+            ),
+            Route(
+                "POST",
+                "/v1/calls/{call_id}/cancel",
+                "caller or operator",
+                self.cancel,
+                "Cancel a call that has not been sent.",
+                reply=CallRecord,
+            ),
+            Route(
+                "POST",
+                "/v1/callbacks/{call_id}/{token}",
+                "anyone",
+                self.call_back,
+                "A backend reports on work that it accepted.",
+                dict,
+                dict,
             ),
             self._decision("approve", calls.approve, Decision, "Approve a held call, and run it."),
             self._decision("deny", calls.deny, Decision, "Deny a held call."),
@@ -39,9 +66,23 @@ class CallRoutes:
         return answer(found) if isinstance(found, InvocationResponse) else Reply(200, encode(CallList(found)))
 
     async def show(self, exchange: Exchange, call_id: str) -> Reply:
+        query = parsed(exchange.query(), Look, strict=False)
+        if isinstance(query, InvocationResponse):
+            return answer(query)
+        own = partial(self._calls.own, call_id, exchange.caller, query.user)
+        look = partial(self._calls.show, call_id) if exchange.is_operator else own
+        return _reply(await self._calls.wait(look, min(query.wait_ms, _MAX_WAIT_MS) / 1000))
+
+    async def cancel(self, exchange: Exchange, call_id: str) -> Reply:
         if exchange.is_operator:
-            return _reply(await self._calls.show(call_id))
-        return _reply(await self._calls.own(call_id, exchange.caller, exchange.query().get("user")))
+            return _reply(await self._jobs.cancel_for_operator(call_id))
+        return _reply(await self._jobs.cancel(call_id, exchange.caller, exchange.query().get("user")))
+
+    async def call_back(self, exchange: Exchange, call_id: str, token: str) -> Reply:
+        """The token in its URL is its credential."""
+        read = partial(exchange.body, self._limits.request_bytes)
+        refusal = await self._jobs.hear(call_id, token, exchange.headers, read)
+        return answer(stamped(refusal)) if refusal else Reply(200, b"{}")
 
     def _decision(
         self,

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from random import SystemRandom
-from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec.json import Decoder
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 S = TypeVar("S")
 
 _random_bits = SystemRandom().getrandbits
-_LONGEST_POLL_S = 0.25
 
 
 class Unreadable(Exception):
@@ -95,15 +94,7 @@ class Kind(Generic[S]):
 
     async def wait(self, id: str, until: Callable[[Item[S]], bool], timeout_s: float) -> Item[S] | None:
         """The item once it passes the test, or as it stands at the timeout. None if there is none."""
-        give_up, pause = monotonic() + timeout_s, 0.01
-        while True:
-            with self.queue.watching(f"{self.name} {id}") as changed:
-                item = await self.get(id)
-                if item is None or until(item) or monotonic() >= give_up or self.queue.closing:
-                    return item
-                # Only this process's changes are announced.
-                await asyncio.wait([changed], timeout=min(pause, give_up - monotonic()))
-            pause = min(2 * pause, _LONGEST_POLL_S)
+        return await self.queue.changes.wait(f"{self.name} {id}", partial(self.get, id), until, timeout_s)
 
     async def wake(self, id: str, note: str | None = None) -> bool:
         """Makes it due now, or after the run that is under way. False if it has finished or is not there.
@@ -149,4 +140,4 @@ class Kind(Generic[S]):
         item.row.due = item.row.updated + self.queue.lease_s
         if await self.queue.table.save(item.row) is None:
             raise Lost
-        self.queue.announce(item.row.key)
+        self.queue.changes.announce(item.row.key)

@@ -117,7 +117,7 @@ class Lane:
             if queue.held.get(row.key) is row:
                 del queue.held[row.key]
                 queue.running.pop(row.key, None)
-            queue.announce(row.key)
+            queue.changes.announce(row.key)
 
     async def _handle(self, row: WorkRow, item: Item[Any] | None) -> Outcome | None:
         try:

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
+from ..core.changes import Changes
 from ..ledger.ledger import Ledger
 from ..ledger.row import Row, ends_wait
 from ..ledger.sealing import Sealer
@@ -34,12 +35,13 @@ class WorkQueue:
         self.clock: Callable[[], float] = table.clock
         self.kinds: dict[str, Kind[Any]] = {}
         self.closing = False
+        self.takes_over = True  # false in a process too brief for any work but its own
+        self.changes = Changes()  # of items, by key
         self.held: dict[str, WorkRow] = {}
         self.running: dict[str, Item[Any]] = {}
         self._ledger = ledger
         self._lanes: dict[str, Lane] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._watchers: dict[str, list[asyncio.Future[None]]] = {}
         self._surveyor: asyncio.Task[None] | None = None
         self._exists = False
         ledger.before_wait_ends = self._call_is_changing
@@ -71,7 +73,8 @@ class WorkQueue:
     def open(self) -> None:
         """Takes up what earlier processes have left."""
         if self.closing:
-            self.closing, self._surveyor, self._lanes, self.running = False, None, {}, {}
+            self.closing = self.changes.closed = False
+            self._surveyor, self._lanes, self.running = None, {}, {}
         self.in_use()
 
     def start(self) -> None:
@@ -150,22 +153,6 @@ class WorkQueue:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    @contextmanager
-    def watching(self, key: str) -> Iterator[asyncio.Future[None]]:
-        changed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._watchers.setdefault(key, []).append(changed)
-        try:
-            yield changed
-        finally:
-            self._watchers[key].remove(changed)
-            if not self._watchers[key]:
-                del self._watchers[key]
-
-    def announce(self, key: str) -> None:
-        for changed in self._watchers.get(key, ()):
-            if not changed.done():
-                changed.set_result(None)
-
     async def is_waiting(self, call_id: str) -> bool:
         row = await self._ledger.store.get(call_id)
         return row is not None and row.is_awaited
@@ -193,7 +180,7 @@ class WorkQueue:
                     if self.held:
                         await self.table.renew(list(self.held), self.clock() + self.lease_s)
                     renewed = self.clock()
-                if self.in_use() and not self.closing:
+                if self.in_use() and self.takes_over and not self.closing:
                     await self._survey()
                 failing = False
             except Exception as error:
@@ -217,9 +204,9 @@ class WorkQueue:
         while survey.has_expired and await self.table.expire(self.clock()) and self.clock() < give_up:
             pass
 
-    async def drain(self, timeout_s: float) -> None:
+    async def drain(self, timeout_s: float | None) -> None:
         """Lets the runs that have begun end. What is left is due at once, for any other process."""
-        self.closing = True
+        self.closing = self.changes.closed = True
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 while self._tasks:

@@ -10,6 +10,7 @@ from ...net.message import is_header_name
 
 # The parameter that the header Mcp-Name repeats.
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+NAMED_BY |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
 
 Mirrors = list[tuple[str, tuple[str, ...]]]  # a header, and the path of its argument
 

@@ -100,6 +100,7 @@ class Request(Peer):
         *("asking", "caller", "cancelled", "client", "id", "method", "params", "send", "stateless", "task"),
         "version",
         "exchange",
+        "takes_tasks",
     )
 
     def __init__(self, message: Json, client: Client, send: Send, stateless: bool) -> None:
@@ -113,7 +114,7 @@ class Request(Peer):
         self.send: Send | None = send
         self.task: asyncio.Task[Any] | None = None
         self.exchange: Exchange | None = None  # over HTTP
-        self.cancelled, self.last_input = False, 0.0
+        self.cancelled, self.last_input, self.takes_tasks = False, 0.0, False
         self.asking: tuple[Id, ...] = ()
         if type(meta) is not dict:
             raise RpcError(INVALID_PARAMS, "params._meta must be an object.")
@@ -127,6 +128,7 @@ class Request(Peer):
                 INVALID_PARAMS, f"params._meta needs {VERSION_KEY} and {protocol.CAPABILITIES_KEY}."
             )
         self.capabilities = capabilities and relevant(capabilities)
+        self.takes_tasks = "extensions" in capabilities and protocol.TASKS in part(capabilities, "extensions")
         self.log_level = meta.get(protocol.LOG_LEVEL_KEY)
         if self.log_level is not None:
             check_log_level(self.log_level)

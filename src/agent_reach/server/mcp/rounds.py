@@ -52,7 +52,7 @@ class _Waiting(Peer):
     def _attach(self, request: Request) -> None:
         self._request = request
         self.capabilities, self.log_level = request.capabilities, request.log_level
-        self.progress_token = request.progress_token
+        self.progress_token, self.takes_tasks = request.progress_token, request.takes_tasks
 
     def notify(self, method: str, params: Json) -> None:
         self._request.notify(method, params)

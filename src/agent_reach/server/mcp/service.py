@@ -11,12 +11,14 @@ from ...adapters.mcp.protocol import HANDSHAKE_VERSIONS, IDENTITY, SERVER_KEY, R
 from ...builtins.call_tool import called
 from ...core.jsontext import excerpt
 from ...core.peer import Json, Peer
+from ...core.response import InvocationResponse
 from ...gateway import Gateway
 from . import tools
 from .changes import Changes
 from .offerings import PROMPTS, RESOURCES, TEMPLATES, Offerings
 from .requests import Request, check_log_level, relevant
 from .rounds import Rounds, Work
+from .tasks import Tasks
 
 log = logging.getLogger("agent_reach")
 
@@ -35,6 +37,7 @@ class Service:
         self._gateway = gateway
         self._offerings = offerings = Offerings(gateway)
         self._rounds = Rounds(gateway.cluster)
+        self._tasks = Tasks(gateway, self._present)
         self.changes = Changes(gateway, offerings)
         self._offer()
         gateway.on_tools_changed.append(self._offer)  # a reload may bring the first MCP backend
@@ -47,6 +50,7 @@ class Service:
         stateless: dict[str, Method] = {
             "server/discover": self._discover,
             "subscriptions/listen": self.changes.listen,
+            **self._tasks.methods,
         }
         if offerings.backends:  # whatever they offer now, since one that is down may offer more later
             self._capabilities |= {
@@ -105,12 +109,23 @@ class Service:
         return {"protocolVersion": client.version, "capabilities": self._capabilities, "serverInfo": IDENTITY}
 
     async def _discover(self, request: Request) -> Json:
-        return {"supportedVersions": [protocol.STATELESS_VERSION], "capabilities": self._capabilities}
+        capabilities: Json = self._capabilities | {"extensions": {protocol.TASKS: {}}}
+        return {"supportedVersions": [protocol.STATELESS_VERSION], "capabilities": capabilities}
 
     async def _list_tools(self, request: Request) -> Json:
         return {"tools": await tools.list_tools(self._gateway, request)}
 
     def _call_tool(self, request: Request) -> Awaitable[Json]:
+        call = self._call(request)
+        return self._tasks.for_job(request, call) if request.takes_tasks else call
+
+    def _present(self, request: Request, answer: InvocationResponse) -> Json:
+        result, tool = tools.as_result(answer, request.stateless), self._gateway.registry.find(answer.tool)
+        backend = tool.adapter if tool and type(tool.adapter) is McpAdapter else None
+        result["content"] = [self._offerings.block_for(request, backend, b) for b in result["content"]]
+        return result
+
+    def _call(self, request: Request) -> Awaitable[Json]:
         name, tool = request.text("name"), None
         if self._offerings.backends:
             tool = self._gateway.registry.find(called(name, request.params.get("arguments")))
