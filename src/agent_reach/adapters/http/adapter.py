@@ -20,7 +20,7 @@ from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
 from ..fleet import Fleet, HealthCheck, NotAllowed, Registration
 from ..framing import stream_settings
-from . import wire
+from . import accepted, wire
 from .content import Malformed, read_content
 from .forwarding import Forwarding
 from .judge import judge_failure, judge_status
@@ -35,6 +35,7 @@ _MAX_ERROR_BODY = 4_000
 class HttpAdapter(Adapter):
     settings_type: ClassVar[type[HttpSettings]] = HttpSettings
     keeps_time = True
+    tells_acceptance = True
     can_stream = True
 
     def __init__(self, name: str, settings: HttpSettings, source: Source, config: Config) -> None:
@@ -117,9 +118,9 @@ class HttpAdapter(Adapter):
         return "read" if method_of(spec) in ("GET", "HEAD") else "write"
 
     def check_forwarding(self, spec: ToolSpec) -> None:
-        for key in ("approval", "cache") if self._forwarding else ():
-            if getattr(spec, key):
-                problem = "A held or cached call doesn't keep its caller's headers"
+        for key in ("approval", "cache", "background", "completion", "fallback") if self._forwarding else ():
+            if spec.defers_writes if key == "fallback" else getattr(spec, key):
+                problem = "A held, saved or cached call doesn't keep its caller's headers"
                 raise SpecError(f"{problem}. Remove `{key}`, or the backend's forward_headers.", key)
 
     def bind(self, tool: Binding) -> Sender:
@@ -151,8 +152,11 @@ class HttpAdapter(Adapter):
         )
 
         async def send(call: InvocationRequest) -> InvocationResponse:
+            asks = call.acceptance and call.acceptance.asks
+            if asks and effect != "read":
+                return await self.sender(build, "read", sign=sign)(call)
             try:
-                request = build(call.arguments)
+                request = accepted.status_request(asks) if asks else build(call.arguments)
             except wire.Unsendable as error:
                 return verdicts.refused("invalid_arguments", str(error))
             if len(request.path) + sum(map(len, request.query)) > wire.MAX_URL_LENGTH:
@@ -197,6 +201,8 @@ class HttpAdapter(Adapter):
             except TransportFailure as failure:
                 return judge_failure(self.name, failure, call.attempt_timeout_s)
 
+            if call.acceptance:
+                accepted.note(call.acceptance, call.instance, request, reply)
             if reply.status == 401 and left:
                 message = f"{self._label} redirects outside its URL, where its credential is not shown"
                 return verdicts.refused(

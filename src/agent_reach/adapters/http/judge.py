@@ -28,7 +28,7 @@ def judge_status(
     backend: str, reply: HttpReply, body: Any, not_processed: Container[int], *, first_attempt: bool
 ) -> InvocationResponse:
     """For a reply that is not 2xx."""
-    status, wait = reply.status, _retry_after_ms(reply.header(b"retry-after"))
+    status, wait = reply.status, retry_after_ms(reply.header(b"retry-after"))
     said = f"The backend {backend!r} answered HTTP {status}"
     if status == 429:
         return verdicts.never_sent(
@@ -56,7 +56,7 @@ def judge_status(
     return verdicts.in_doubt("backend_error", f"{said}.", wait, status=status, body=body)
 
 
-def _retry_after_ms(header: str | None) -> int | None:
+def retry_after_ms(header: str | None) -> int | None:
     if not header:
         return None
     try:

@@ -52,7 +52,7 @@ class Redirects(NamedTuple):
             url, repeats = target.geturl(), reply.status in (307, 308) or request.method == "HEAD"
             method, body = (request.method, request.body) if repeats else ("GET", None)
             # Once outside, always outside: a stranger must not choose where the credential is used.
-            left = left or not is_home or not _is_under(target.path, client.prefix)
+            left = left or not is_home or not is_under(target.path, client.prefix)
             if left:
                 accept = {name: value for name, value in request.headers.items() if name == "accept"}
                 request = HttpRequest(method, target.path or "/", [], accept, body)
@@ -85,5 +85,5 @@ class Redirects(NamedTuple):
             await client.close()
 
 
-def _is_under(path: str, prefix: str) -> bool:
+def is_under(path: str, prefix: str) -> bool:
     return path.startswith(f"{prefix}/") and ".." not in unquote(path).replace("\\", "/").split("/")

@@ -1,0 +1,29 @@
+"""Where a backend that answered 202 tells how the work stands."""
+
+from contextlib import suppress
+from urllib.parse import quote, urljoin, urlsplit
+
+from ...core.acceptance import Acceptance
+from ...net.addresses import origin_of
+from ...net.message import URL_SYNTAX, HttpReply, HttpRequest
+from ...resilience.instances import Instance
+from .judge import retry_after_ms
+from .redirects import is_under
+
+
+def note(acceptance: Acceptance, instance: Instance, request: HttpRequest, reply: HttpReply) -> None:
+    """A location outside the backend's URL is not taken, since it would be shown the credential."""
+    acceptance.status, acceptance.instance, acceptance.location = reply.status, instance.id, ""
+    acceptance.retry_after_ms = retry_after_ms(reply.header(b"retry-after"))
+    client = instance.channel
+    if location := reply.header(b"operation-location") or reply.header(b"location"):
+        with suppress(ValueError):
+            asked = client.origin + client.target(request)
+            url = urlsplit(urljoin(asked, quote(location, URL_SYNTAX + "#", "latin-1")))
+            if origin_of(url.geturl()) == origin_of(client.origin) and is_under(url.path, client.prefix):
+                acceptance.location = f"{url.path[len(client.prefix) :]}?{url.query}"
+
+
+def status_request(location: str) -> HttpRequest:
+    path, _, query = location.partition("?")
+    return HttpRequest("GET", path, list(filter(None, query.split("&"))))
