@@ -2,6 +2,7 @@
 
 from ..config.policy import LOCAL_CACHE, MANUAL_REVIEW
 from ..config.source import SpecError, under
+from ..config.tool import DEFERRED_SYNC
 from ..core.handler import Handler
 from ..core.nearest import did_you_mean
 from ..core.request import InvocationRequest
@@ -10,6 +11,7 @@ from ..mapping.template import check_names
 from ..registry.registry import Registry
 from ..registry.tool import Tool
 from ..registry.versions import serving
+from . import deferral
 from .handover import Handover, carried, gives_way, is_outage, targets
 from .stage import Services, Stage
 
@@ -22,15 +24,21 @@ def stage(tool: Tool, services: Services) -> Stage | None:
         with under("fallback", index):
             if name == LOCAL_CACHE:
                 raise SpecError("local_cache is a target for policies. For a tool, use `cache`.")
+            deferral.check(tool, index)
             check_names(arguments.names if arguments else set(), tool.argument_names)
 
     async def fall_back(request: InvocationRequest, first: InvocationResponse) -> InvocationResponse:
+        if request.entry and request.entry.delivers:  # the substitutes have had their turn
+            return first
         request.marks = carried(tool.marks_for(request), substitutes)
         # A stage above may need the whole result: the ledger to store it, or the cache to share it.
         live = tool.streams and not tool.ledgered
         handover = Handover(request, services, request.sink if live else None)
         handover.failed(tool.name, first)
         for name, mapping in substitutes:
+            if name == DEFERRED_SYNC:
+                services.counts[tool.name, name, "pending"] += 1
+                return await deferral.defer(services, tool, request, first)
             if name != MANUAL_REVIEW:
                 substitute = services.registry().find(name)
                 if substitute is None or _unfit(tool, name, substitute):
@@ -74,7 +82,7 @@ def check_fallbacks(registry: Registry, *, strict: bool) -> None:
         for index, entry in enumerate(tool.spec.fallback):
             name, source = entry if isinstance(entry, str) else entry.tool, tool.source.at("fallback", index)
             substitute = registry.find(name)
-            if name == MANUAL_REVIEW or name in registry.disabled:
+            if name in (MANUAL_REVIEW, DEFERRED_SYNC) or name in registry.disabled:
                 continue
             if substitute is None:
                 hint = did_you_mean(name, (other.name for other in registry.tools))
