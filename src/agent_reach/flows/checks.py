@@ -19,7 +19,7 @@ Roots = Mapping[str, frozenset[str] | None]
 
 _KEYS_OF_STEPS = (
     *("backend", "request", "effect", "transform", "retry_policy"),
-    *("fallback", "reconcile", "stream"),
+    *("fallback", "reconcile", "stream", "completion"),
 )
 
 

@@ -63,7 +63,7 @@ class FlowTool(Tool):
         for tool in self.called.values():
             if isinstance(tool, FlowTool):
                 tool.link(registry, (*outer, self))
-        if not self.flow.approval and all(map(_only_reads, self.called.values())):
+        if not (self.flow.approval or self.flow.background) and all(map(_only_reads, self.called.values())):
             self.effect, self.ledgered, self.on_repeat = "read", False, "free"
         self.areas = tuple(sorted({area for tool in self.called.values() if tool for area in tool.areas}))
         for name, call in self._calls():
