@@ -29,6 +29,7 @@ ACCESS = {
         "GET /.well-known/oauth-protected-resource",
         "GET /.well-known/oauth-protected-resource/mcp",
         *("GET /oauth/connect/{ticket}", "POST /oauth/connect/{ticket}", "GET /oauth/callback"),
+        "POST /v1/callbacks/{call_id}/{token}",
     ],
     "caller": [
         "GET /openapi.json",
@@ -44,6 +45,7 @@ ACCESS = {
     ],
     "caller or operator": [
         "GET /v1/calls/{call_id}",
+        "POST /v1/calls/{call_id}/cancel",
     ],
     "caller or operator, with a scope of its own": [
         *(f"{method} /v1/backends/{{name}}/instances/{{id}}" for method in ("PUT", "DELETE")),
@@ -63,6 +65,7 @@ ACCESS = {
 REVEALING = {
     "GET /v1/tools": None,
     "GET /v1/calls/{call_id}": None,
+    "POST /v1/calls/{call_id}/cancel": None,
     "POST /v1/tools/{name}/invoke": {},
     "POST /v1/execute": {"action_type": "scoped"},
     "POST /v1/tool-calls": {"calls": [{"type": "tool_use", "id": "1", "name": "scoped", "input": {}}]},
@@ -76,6 +79,7 @@ MCP_METHODS = {
     "logging/setLevel": ({"level": "info"}, None),
     "tools/list": ({}, "PRIVATE"),
     "tools/call": ({"name": "scoped"}, "PRIVATE"),
+    **{f"tasks/{verb}": ({"taskId": "none"}, None) for verb in ("get", "update", "cancel")},
     "prompts/list": ({}, "test_simple_prompt"),
     "prompts/get": ({"name": "up.test_simple_prompt"}, '"messages"'),
     "completion/complete": (
@@ -202,6 +206,8 @@ def test_an_mcp_method(world, method, stateless, kind):
 
     for key in (None, "wrong", OPERATOR):
         assert ask(key, session_of=keys["owner"])[0] == 401
+    if method.startswith("tasks/"):  # whose tasks they are is tested with the jobs
+        return
     status, body = ask(keys["owner"])
     assert status == 200 and (private or '"result"') in body
     if private:

@@ -156,6 +156,27 @@ async def touch(context, arguments):
     return said("Touched.")
 
 
+async def greet(context, arguments):
+    return said(f"Hello, {arguments['name']}!")
+
+
+async def slow_compute(context, arguments):
+    await context.session.report_progress(1, 2, "halfway")
+    await anyio.sleep(arguments["seconds"])
+    return said("Computed.")
+
+
+async def protocol_error(context, arguments):
+    raise MCPError(-32603, "It broke.")
+
+
+async def asks_then_works(context, arguments):
+    if "user_name" not in answers(context):
+        return needs(user_name=form())
+    await anyio.sleep(4)
+    return said(json.dumps(answers(context)))
+
+
 OPTIONS = ["option1", "option2", "option3"]
 TITLED = [{"const": f"value{n}", "title": f"Option {n}"} for n in (1, 2, 3)]
 DEFAULTS = form(
@@ -204,6 +225,13 @@ TOOLS = {
     f"{ROUND}multiple_inputs": asking(lambda a: {"who": form(), "hi": sampling(), "where": ROOTS}, "", "all"),
     f"{ROUND}multi_round": multi_round,
     f"{ROUND}capabilities": within_capabilities,
+    "greet": greet,
+    "slow_compute": slow_compute,
+    "failing_job": said("It failed.", isError=True),
+    "protocol_error_job": protocol_error,
+    "confirm_delete": asking(lambda a: CONFIRM),
+    "multi_input": asking(lambda a: CONFIRM | {"who": form()}),
+    "test_tool_with_task": asks_then_works,
     "touch": touch,
     "link": said({"type": "resource_link", "name": "text", "uri": "test://static-text"}),
     "regional": said("Routed."),

@@ -108,7 +108,7 @@ class Raw:
                 "io.modelcontextprotocol/protocolVersion": "2026-07-28",
                 "io.modelcontextprotocol/clientCapabilities": self._capabilities,
             }
-            name = params.get("name") or params.get("uri") or ""
+            name = params.get("name") or params.get("uri") or params.get("taskId") or ""
             headers = {"mcp-protocol-version": "2026-07-28", "mcp-method": method, "mcp-name": name}
         return self.send({"id": id, "method": method, "params": params}, headers)
 

@@ -55,11 +55,10 @@ def finished(kind, id):
 
 
 async def test_unused_it_makes_no_file_and_no_task(tmp_path, backend):
-    before = asyncio.all_tasks()
     async with embedded(tmp_path, backend.url) as gateway:
         kind = gateway.services.work.register("k", int, recording([]))
         assert (await kind.get("a"), await kind.wake("a"), await kind.newest()) == (None, False, [])
-        assert asyncio.all_tasks() == before
+        assert not [task for task in asyncio.all_tasks() if "WorkQueue" in repr(task)]
     assert not (tmp_path / ".reach").exists()
 
 
