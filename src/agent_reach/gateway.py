@@ -54,6 +54,7 @@ from .results.store import ResultStore
 from .search.finder import Finder
 from .search.mode import shown
 from .snapshot import Snapshot, close_backend
+from .store.database import StoreUnavailable
 from .telemetry.recorder import Recorder
 from .telemetry.records import Records
 from .work.queue import WorkQueue
@@ -143,6 +144,7 @@ class Gateway:
     async def __aenter__(self) -> Self:
         try:
             await self.cluster.open()
+            await self._join_store()
             await self._snapshot.start()
         except BaseException:
             await self.__aexit__(None, None, None)
@@ -154,6 +156,12 @@ class Gateway:
         self._ledger.changes.closed = False
         self.services.work.open()
         return self
+
+    async def _join_store(self) -> None:
+        if unknown := self.config.published.unknown:  # it might serve a tool that was taken down
+            raise StoreUnavailable(f"A new node can't start until it has read store.database. {unknown}.")
+        if self.config.store.shared:
+            await self.callers.stored.refresh()
 
     async def reload(self) -> None:
         """Reads the files again. Raises `ConfigError`, and then the last good config goes on serving."""

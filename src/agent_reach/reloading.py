@@ -3,15 +3,15 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from .config.load import Config, load, manifests
-from .config.published import Published, Revision, replaces
+from .config.published import Revision, replaces
 from .config.settings import Settings
 from .config.source import ConfigError, Fault
 from .core import jsontext
@@ -24,6 +24,15 @@ _RELOADED = ("tools_dir", "backends", "tools", "services", "flows", "policies", 
 _POLL_S = 0.25
 
 
+@asynccontextmanager
+async def _surviving() -> AsyncIterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.error("A change could not be applied: %s", error, exc_info=not isinstance(error, ConfigError))
+        await asyncio.sleep(5)
+
+
 class Reloader:
     def __init__(
         self,
@@ -34,7 +43,9 @@ class Reloader:
     ) -> None:
         self._on_read = on_read
         self._current, self._prepare, self._activate = current, prepare, activate
-        self._published = Published(current().config.state_dir)
+        self._published = current().config.published
+        self.published_elsewhere = asyncio.Event()  # set it to look at once
+        self.on_published: Callable[[], None] = lambda: None
         self._one_at_a_time = asyncio.Lock()
         self.faults: list[Fault] = []  # why the files, as they are now, are not being served
         self.needs_restart: list[str] = []  # the changed sections that only a restart applies
@@ -47,7 +58,9 @@ class Reloader:
         """Reads the files again. Raises `ConfigError`, and then the last good set goes on serving."""
         async with self._one_at_a_time:
             try:
-                config = await asyncio.to_thread(load, self._config.source.file.path)
+                config = await asyncio.to_thread(
+                    load, self._config.source.file.path, published=self._published
+                )
                 if not config.source.value and self._config.source.value:  # more likely a failed copy
                     config.source.fault("The file is empty. Restore it, or restart to serve nothing.")
                 self._on_read(config)
@@ -75,38 +88,45 @@ class Reloader:
         return changed
 
     async def watch(self) -> None:
+        await asyncio.gather(self._watch_files(), self._watch_published())
+
+    async def _watch_files(self) -> None:
         """Polls, which works on any file system. A change must stand for one poll: it may be half done."""
         served = seen = None
         while True:
             started = time.monotonic()
-            signature, number = await asyncio.to_thread(self._look)
+            signature = await asyncio.to_thread(self._signature)
             pause = max(_POLL_S, 20 * (time.monotonic() - started))
-            try:
+            async with _surviving():
                 if signature == seen and signature != served:
                     served = signature
                     if await asyncio.to_thread(self._files_differ) or self.faults:
                         with suppress(ConfigError):
                             await self.reload()
+            seen = signature
+            await asyncio.sleep(pause)
+
+    async def _watch_published(self) -> None:
+        while True:
+            self.published_elsewhere.clear()
+            async with _surviving():
+                number = await asyncio.to_thread(self._published.latest)
                 if number != self._config.revision.number and not self._one_at_a_time.locked():
                     async with self._one_at_a_time:  # another process has published
                         self._activate(await self._prepare(await self._laid_over(None)))
-            except Exception as error:
-                log.error(
-                    "A change could not be applied: %s", error, exc_info=not isinstance(error, ConfigError)
-                )
-                pause = 5
-            seen = signature
-            await asyncio.sleep(pause)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_S):
+                    await self.published_elsewhere.wait()
 
     def _paths(self) -> list[Path]:
         return [*filter(Path.is_file, [self._config.source.file.path]), *manifests(self._config)]
 
-    def _look(self) -> tuple[object, int]:
+    def _signature(self) -> object:
         try:
             stats = [(path, path.stat()) for path in self._paths()]
         except OSError:  # an editor is replacing a file
-            return time.monotonic(), self._config.revision.number
-        return [(path, s.st_mtime_ns, s.st_size, s.st_ino) for path, s in stats], self._published.latest()
+            return time.monotonic()
+        return [(path, s.st_mtime_ns, s.st_size, s.st_ino) for path, s in stats]
 
     def _files_differ(self) -> bool:
         try:
@@ -116,19 +136,21 @@ class Reloader:
 
     async def _laid_over(self, revision: Revision | None) -> Config:
         """The last good files under a revision, so that a bad file never stands in the way of a takedown."""
-        config = await asyncio.to_thread(load, files_of=self._config, revision=revision)
+        config = await asyncio.to_thread(
+            load, files_of=self._config, revision=revision, published=self._published
+        )
         self._keep_fixed_sections(config)
         return config
 
     async def _revise(
         self, note: str, edit: Callable[[Revision], None], *, undoing: bool = False
     ) -> Revision:
-        """Serves and stores a new revision. Raises `ConfigError`, having changed nothing."""
+        """Serves and stores a new revision. Raises `ConfigError`, having changed nothing, or `StoreUnavailable`."""
         async with self._one_at_a_time:
             while True:
                 latest = await asyncio.to_thread(self._published.latest)
                 revision = await asyncio.to_thread(self.revision, latest)
-                edit(revision)
+                await asyncio.to_thread(edit, revision)  # a rollback reads the store
                 revision.undoes_to = revision.undoes_to if undoing else latest
                 revision.number, revision.note, revision.at = latest + 1, note, timestamp(time.time())
                 snapshot, saved = await self._prepare(await self._laid_over(revision)), False
@@ -139,12 +161,13 @@ class Reloader:
                         await snapshot.discard()
                 if saved:
                     self._activate(snapshot)
+                    self.on_published()
                     return revision
 
     def revision(self, number: int) -> Revision:
         if number == 0:
             return Revision()
-        return msgspec.convert(jsontext.decode(self._published.path(number).read_bytes(), 250), Revision)
+        return msgspec.convert(jsontext.decode(self._published.read(number), 250), Revision)
 
     def history(self, limit: int = 100) -> list[Revision]:
         return [self.revision(number) for number in self._published.numbers()[: -limit - 1 : -1]]

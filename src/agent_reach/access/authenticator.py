@@ -1,11 +1,12 @@
 """Decides who sent an HTTP request."""
 
+import asyncio
 import logging
 import os
 import secrets
 from functools import lru_cache
 from pathlib import Path
-from time import monotonic, time
+from time import monotonic
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -48,8 +49,12 @@ def caller_keys(config: Config, callers: Callers) -> dict[bytes, Caller]:
     return by_digest
 
 
+def _given_operator_key() -> str:
+    return os.environ.get("AGENT_REACH_OPERATOR_KEY", "").strip()
+
+
 def operator_key(config: Config) -> str:
-    if key := os.environ.get("AGENT_REACH_OPERATOR_KEY", "").strip():
+    if key := _given_operator_key():
         return key
     try:
         return ensure_key(config.state_dir / OPERATOR_KEY_FILE)
@@ -62,6 +67,7 @@ class Authenticator:
     def __init__(self, config: Config, callers: Callers, host: str) -> None:
         self._callers = callers
         self._stored = callers.stored
+        self._is_shared = config.store.shared
         self._configured = caller_keys(config, callers)
         config.report.raise_faults()
         self._holders: dict[bytes, tuple[StoredKey, Caller | None]] = {}
@@ -72,21 +78,31 @@ class Authenticator:
             self._tokens = tokens.Tokens(callers.issuers, Outbound.of(config))
         self._first_key: bytes | None = None
         self.key_file: Path | None = None
-        if not callers.exist and not is_loopback(host):
+        # While PostgreSQL can't be read, it may yet turn out that there are no callers.
+        if not (callers.exist and self._stored.readable) and not is_loopback(host):
             self.key_file = config.state_dir / CALLER_KEY_FILE
             self._first_key = key_digest(ensure_key(self.key_file).encode())
         self._operator = key_digest(operator_key(config).encode())
+        self._is_operator_generated = not _given_operator_key()
         if clash := self._configured.get(self._operator):
             raise OSError(
                 f"The caller {clash.name!r} has the operator's key, so it could approve its own calls."
             )
 
+    async def share_keys(self) -> None:
+        made = {OPERATOR_KEY_FILE: self._operator} if self._is_operator_generated else {}
+        await self._stored.share(made | ({CALLER_KEY_FILE: self._first_key} if self._first_key else {}))
+
     async def keep_fresh(self) -> None:
-        if self._tokens:
-            await self._tokens.keep_fresh()
+        await asyncio.gather(
+            self._stored.keep_fresh(), *([self._tokens.keep_fresh()] if self._tokens else [])
+        )
 
     def is_operator(self, headers: Headers) -> bool:
-        return key_digest(_presented(headers)) == self._operator
+        digest = key_digest(_presented(headers))
+        return digest == self._operator or (
+            self._is_operator_generated and self._stored.generated.get(digest) == OPERATOR_KEY_FILE
+        )
 
     async def operator_refusal(self, headers: Headers) -> tuple[InvocationResponse, Caller | None]:
         """With the caller who tried, if the request had a caller's credential."""
@@ -104,8 +120,8 @@ class Authenticator:
             return caller
         if monotonic() >= stored.fresh_until:
             await stored.refresh()
-        if credential and not stored.readable:
-            message = "The gateway can't read its keys and revocations. An operator must mend access.db."
+        if not stored.readable and (credential or self._is_shared):
+            message = "The gateway can't read its keys and revocations. An operator must mend its store."
             return failure("store_unavailable", message, retryable=True, retry_after_ms=1000)
         if bearer:
             return self._unless_revoked(bearer)
@@ -117,7 +133,7 @@ class Authenticator:
         if not self._callers.exist:
             if self._first_key is None:
                 return _as_local(headers)
-            if digest == self._first_key:
+            if digest == self._first_key or stored.generated.get(digest) == CALLER_KEY_FILE:
                 return LOCAL
         if self._callers.await_restart:
             return failure(
@@ -136,7 +152,7 @@ class Authenticator:
         known = self._holders.get(digest)
         if known is None or known[0] is not key:
             known = self._holders[digest] = (key, self._callers.holder_of(key))
-        if known[1] and key.works_at(time()):
+        if known[1] and key.works_at(self._stored.now()):
             return known[1]
         why = "was revoked" if key.revoked else "has expired" if known[1] else "belongs to no caller now"
         return failure("unauthenticated", f"The key {why}. Ask an operator for a new one.")

@@ -1,6 +1,5 @@
 """Every caller and its rights: those of the config, those with a stored key, and those with a token."""
 
-import time
 from collections.abc import Iterable
 
 import msgspec
@@ -66,7 +65,7 @@ class Callers:
         self.by_name: dict[str, Caller] = {}
         self.keys: dict[str, Secret] = {}
         self.issuers = checked_issuers(config)
-        self.stored = KeyStore(config.state_dir)
+        self.stored = KeyStore(config.store)
         self.await_restart = False
         self._cluster = Cluster.of(config)
         self._configured = config.callers
@@ -126,13 +125,13 @@ class Callers:
             return self.by_name.get(name, LOCAL if name == LOCAL.name else None)
         await self.stored.refresh()
         if not self.stored.readable:
-            raise StoreUnavailable("access.db can't be read")
+            raise StoreUnavailable("the stored keys can't be read")
         if SEPARATOR in name:  # the token's expiry doesn't count: an approval may take longer
             settings = self.issuers.get(name.partition(SEPARATOR)[0])
             issued, scopes = msgspec.json.decode(grant)
             caller = settings and TokenCaller(name, user, scopes, issued, settings)
             return caller if caller and not self.is_revoked(caller) else None
-        now = time.time()
+        now = self.stored.now()
         working = (key for key in self.stored.keys.values() if key.lineage == grant and key.works_at(now))
         return next(map(self.holder_of, working), None)
 

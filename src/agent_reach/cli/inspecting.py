@@ -37,7 +37,7 @@ def check(config: str | None, as_json: bool) -> None:
     except ConfigError as error:
         report = Report(error.faults)
     else:
-        report = loaded.report
+        report, loaded.published.unknown = loaded.report, None  # a warning here: CI may have no database
         with suppress(ConfigError):
             tools = common.run(loaded_tools())
         caller_keys(loaded, Callers(loaded))

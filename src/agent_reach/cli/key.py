@@ -1,4 +1,4 @@
-"""`key`: callers' keys. They live in the state folder, where every running gateway sees a change at once."""
+"""`key`: callers' keys. They live in the store, where every running gateway sees a change at once."""
 
 import re
 import time
@@ -52,10 +52,10 @@ def create(
     as_json: bool,
 ) -> None:
     """Make a key for a new caller, or for one that the config names. It is shown only once."""
-    from ..access.callers import Callers
+    from .running import has_callers
 
     loaded = _load(config)
-    configured, was_open = caller in loaded.callers, not Callers(loaded).exist
+    configured, was_open = caller in loaded.callers, not has_callers(loaded)
     if configured and (scopes or tools):
         raise click.UsageError(
             f"callers.{caller} in the config sets its rights. Leave out --scope and --tool."
@@ -161,11 +161,15 @@ def revoke(caller: str, user: str | None, config: str | None) -> None:
 
 def _load(path: str | None) -> "Config":
     """A fault elsewhere in the config must not stand in the way of a revocation."""
+    from msgspec.structs import astuple
+
     from ..config.load import load
 
     config = load(path)
     if not isinstance(config.source.value, dict) or not config.source.value:
         config.report.raise_faults()  # unless it is empty, even `state_dir` is not known
+    if config.source.value.get("store") and not any(astuple(config.settings.store)):
+        config.report.raise_faults()  # the change would go to the state folder, where no node looks
     return config
 
 
@@ -173,7 +177,7 @@ def _with_store(config: "Config", use: "Callable[[KeyStore], Awaitable[T]]") -> 
     from ..access.keys import KeyRefused, KeyStore
 
     async def main() -> T:
-        store = KeyStore(config.state_dir)
+        store = KeyStore(config.store)
         try:
             return await use(store)
         except KeyRefused as error:

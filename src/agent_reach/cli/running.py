@@ -15,6 +15,7 @@ from ..client import Client
 from ..config.load import Config, load
 from ..core.state import CALLER_KEY_FILE, OPERATOR_KEY_FILE, make_state_dir, read_key
 from ..server.tls import pinned
+from . import common
 
 
 def _notice(config: Config) -> Path:
@@ -45,6 +46,18 @@ def running_url(config: Config) -> str | None:
     return url
 
 
+def has_callers(config: Config) -> bool:
+    callers = Callers(config)
+
+    async def look() -> None:
+        await callers.stored.refresh()
+        await callers.stored.close()
+
+    if config.store.shared:
+        common.run(look())
+    return callers.exist
+
+
 def operator_client(config_path: str | None, url: str | None) -> Client | None:
     """A client with the operator's key; None if no gateway is running."""
     key = os.environ.get("AGENT_REACH_OPERATOR_KEY")
@@ -73,7 +86,7 @@ def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> 
     key = os.environ.get("AGENT_REACH_API_KEY")
     if not url:
         config = load(config_path)
-        if not key and Callers(config).exist:
+        if not key and has_callers(config):
             if running_url(config):
                 click.echo(
                     "note: The running gateway needs a key, so this runs in its own process, as `local`. "

@@ -90,7 +90,7 @@ def remove(path: str, config: str | None) -> None:
 @secret.command()
 @common.config_option
 def rotate(config: str | None) -> None:
-    """Encrypt the vault in the state folder under new keys."""
+    """Encrypt the vault under new keys."""
     count = _with_vault(config, lambda outbound: outbound.sealed.rotate(), "secret.rotate", "")
     click.echo(f"Encrypted {count} {'entry' if count == 1 else 'entries'} under a new key.")
 

@@ -12,7 +12,7 @@ from ..store.store import Store
 from .flow import FlowSpec
 from .model import model_entries
 from .policy import ReachPolicy, RuleSpec
-from .published import Published, Revision, replaces
+from .published import Published, Revision, published_in, replaces
 from .settings import DEFAULT_CONFIG, CallerSettings, IssuerSettings, Settings
 from .source import ConfigError, Fault, File, Report, Source, read
 from .spellings import canonical
@@ -70,6 +70,10 @@ class Config:
     def store(self) -> Store:
         return open_store(self.settings.store, self.folder, self.state_dir)
 
+    @cached_property
+    def published(self) -> Published:
+        return published_in(self.store)
+
     def changed(self, tool: DeclaredTool) -> DeclaredTool:
         """The tool with the changes that an operator has published for it."""
         for name in (tool.spec.name, f"{tool.spec.name}@{tool.spec.version}") if self.changes else ():
@@ -106,9 +110,10 @@ def load(
     *,
     files_of: Config | None = None,
     revision: Revision | None = None,
+    published: Published | None = None,
 ) -> Config:
     """Reads the files, or takes them as an earlier load found them, and lays a revision over them:
-    by default the latest that was published."""
+    by default the latest that was published. It blocks, also on PostgreSQL."""
     file = files_of.source.file.path if files_of else find_config(path)
     report, files = Report(), dict(files_of.files) if files_of else {}
     if file.is_dir():  # a folder of manifests, with every setting at its default
@@ -131,7 +136,7 @@ def load(
     _check_models(config)
     if config.settings.server.workers > 1 and os.name != "posix":
         root.at("server", "workers").fault("Several workers need Linux or macOS. Set it to 1.")
-    check_store(config.settings.store, root.at("store"))
+    is_usable = check_store(config.settings.store, root.at("store"))
     _declare_sections(config, root)
     for entry in root.at("policies").entries():
         if policy := entry.parse(ReachPolicy):
@@ -145,7 +150,10 @@ def load(
         for document in read(manifest, report, files):
             _declare_manifest(config, document)
     config.is_fresh = not files_of
-    _lay_over(config, Published((files_of or config).state_dir), revision)
+    if published:
+        config.published = published
+    if published or is_usable:
+        _lay_over(config, config.published, revision)
     return config
 
 
@@ -161,9 +169,12 @@ def _check_models(config: Config) -> None:
 def _lay_over(config: Config, published: Published, revision: Revision | None) -> None:
     number = revision.number if revision else published.latest()
     path = published.path(number)
-    for document in (
-        read(path, config.report, {path: revision.as_file()} if revision else None) if number else ()
-    ):
+    if published.unknown:
+        config.source.at("store", "database").warn(f"The published tools can't be read: {published.unknown}.")
+    if not number:
+        return
+    content = revision.as_file() if revision else published.read(number)
+    for document in read(path, config.report, {path: content}):
         config.revision = document.parse(Revision) or Revision()
         for entry in document.at("tools").entries():
             if isinstance(entry.value, dict):

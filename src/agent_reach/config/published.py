@@ -1,10 +1,11 @@
-"""What operators have published through the API: numbered files in the state folder, laid over the config.
+"""What operators have published through the API: numbered revisions, laid over the config.
 
 Each revision is whole and never changes, so rolling back is publishing an earlier one again.
 """
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +13,12 @@ import msgspec
 
 from ..core.jsontext import encode
 from ..core.state import make_state_dir
+from ..store.database import Connection, StoreUnavailable
+from ..store.store import Store
 from .settings import Count, Section
+
+_MIGRATIONS = [["CREATE TABLE revisions (number INTEGER NOT NULL UNIQUE, content BLOB NOT NULL)"]]
+_ADD = "INSERT INTO revisions VALUES (?, ?) ON CONFLICT DO NOTHING"
 
 
 class Revision(Section, kw_only=True):
@@ -29,6 +35,10 @@ class Revision(Section, kw_only=True):
 
 
 class Published:
+    """As files in the state folder. Its methods block."""
+
+    unknown: StoreUnavailable | None = None  # why the latest revision has never been seen
+
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "published"
 
@@ -40,6 +50,10 @@ class Published:
 
     def path(self, number: int) -> Path:
         return self._folder / f"{number}.json"
+
+    def read(self, number: int) -> bytes:
+        """Raises `FileNotFoundError`."""
+        return self.path(number).read_bytes()
 
     def save(self, revision: Revision) -> bool:
         """False if another process has just taken this number."""
@@ -54,6 +68,71 @@ class Published:
             except FileExistsError:
                 return False
         return True
+
+
+class SharedPublished(Published):
+    """In PostgreSQL. A copy of the latest stays in the state folder, so a node can start during an outage."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store.folder)
+        self.engine = store.engine("published", _MIGRATIONS, serial=False)
+        self._copy = store.folder / "last-published.json"
+        self._last: tuple[int, bytes] | None = None
+
+    def numbers(self) -> list[int]:
+        return [number for (number,) in self._select("SELECT number FROM revisions ORDER BY number")]
+
+    def latest(self) -> int:
+        """The last that is known, while PostgreSQL can't be asked."""
+        try:
+            number = self._select("SELECT max(number) FROM revisions")[0][0] or 0
+            if not self._last or self._last[0] != number:
+                self._remember(number, self._fetch(number) if number else Revision().as_file())
+        except StoreUnavailable as error:
+            if not self._last:
+                try:
+                    content = self._copy.read_bytes()
+                    self._last = msgspec.json.decode(content)["number"], content
+                except (OSError, ValueError):
+                    self.unknown = error
+        return self._last[0] if self._last else 0
+
+    def path(self, number: int) -> Path:
+        return Path(f"published revision {number}.json")  # only a name, for faults
+
+    def read(self, number: int) -> bytes:
+        last = self._last
+        return last[1] if last and last[0] == number else self._fetch(number)
+
+    def save(self, revision: Revision) -> bool:
+        return self.add(revision.number, revision.as_file())
+
+    def add(self, number: int, content: bytes) -> bool:
+        def insert(connection: Connection) -> bool:
+            return connection.execute(_ADD, (number, content)).rowcount == 1
+
+        if added := self.engine.write(insert):
+            self._remember(number, content)
+        return added
+
+    def _fetch(self, number: int) -> bytes:
+        for (content,) in self._select("SELECT content FROM revisions WHERE number = ?", number):
+            return bytes(content)
+        raise FileNotFoundError(number)
+
+    def _select(self, query: str, *values: int) -> list[Any]:
+        return self.engine.read(lambda connection: connection.execute(query, values).fetchall())
+
+    def _remember(self, number: int, content: bytes) -> None:
+        self._last, self.unknown = (number, content), None
+        with suppress(OSError):  # a read-only folder costs only that start
+            with tempfile.NamedTemporaryFile(dir=make_state_dir(self._copy.parent), delete=False) as draft:
+                draft.write(content)
+            os.replace(draft.name, self._copy)
+
+
+def published_in(store: Store) -> Published:
+    return SharedPublished(store) if store.shared else Published(store.folder)
 
 
 def replaces(new: dict[str, Any], old: dict[str, Any]) -> bool:

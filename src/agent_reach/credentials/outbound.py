@@ -64,7 +64,7 @@ class Outbound:
         if os.environ.get(_KEY_VARIABLE):
             given = GivenKey(self._afresh(f"env:{_KEY_VARIABLE}"))
             master, former = (master, former or given) if master else (given, former)
-        self.sealed = SealedStore(config.state_dir, master, [former] if former else [])
+        self.sealed = SealedStore(config.store, master, [former] if former else [])
         self.vault: Vault = LocalVault(self.sealed)
         if vault.hashicorp:
             with source.at("vault", "hashicorp").catching():

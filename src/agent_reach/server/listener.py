@@ -49,6 +49,7 @@ async def listen(
     settings = gateway.config.settings.server
     host, port = host or settings.host, settings.port if port is None else port
     authenticator = Authenticator(gateway.config, gateway.callers, host)
+    await authenticator.share_keys()
     app = App(gateway, authenticator)
     certificate = Certificate(gateway.config) if settings.tls else None
     config = uvicorn.Config(

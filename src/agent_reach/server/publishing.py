@@ -14,6 +14,7 @@ from ..core.jsontext import encode
 from ..core.nearest import did_you_mean
 from ..core.response import InvocationResponse, failure
 from ..gateway import Gateway
+from ..store.database import InDoubt, StoreUnavailable
 from .exchange import Exchange, Reply, answer
 from .rest import body_as
 from .routes import Route
@@ -99,6 +100,10 @@ class PublishingRoutes:
             return _refusal("invalid_config", f"Nothing was changed.\n{error}", faults=error.faults)
         except FileNotFoundError:
             raise
+        except InDoubt as error:
+            return _refusal("store_unavailable", f"{error}. See GET /v1/revisions once it is back.")
+        except StoreUnavailable as error:
+            return _refusal("store_unavailable", f"Nothing was changed: {error}.")
         except OSError as error:
             return _refusal(
                 "store_unavailable", f"Nothing was changed: {error}. Make the state folder writable."

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .database import Database, Migrations
+from .database import Database, Engine, Migrations
 from .lock import exclusively, take_file
 from .sqlite import SqliteFile
 
@@ -41,11 +41,17 @@ class Store:
         Without `serial`, PostgreSQL commits each statement alone and no node waits for another.
         `setup` runs on each connection that writes, and is in the SQL of this store's engine.
         """
+        return Database(self.engine(name, migrations, serial=serial, setup=setup))
+
+    def engine(
+        self, name: str, migrations: Migrations, *, serial: bool = True, setup: Sequence[str] = ()
+    ) -> Engine:
+        """A database for code that may block."""
         if self.pool is None:
-            return Database(SqliteFile(self.folder / f"{name}.db", migrations, setup))
+            return SqliteFile(self.folder / f"{name}.db", migrations, setup)
         from .postgres.schema import Schema
 
-        return Database(Schema(self.pool, name, migrations, serial, setup))
+        return Schema(self.pool, name, migrations, serial, setup)
 
     def locked(self, name: str, wait_s: float) -> AbstractAsyncContextManager[None]:
         """A lock among all processes and nodes, for under a minute's work. Raises `StoreUnavailable`."""

@@ -1,1 +1,1 @@
-"""Where `vault:` secrets are kept: encrypted in the state folder, or in HashiCorp Vault."""
+"""Where `vault:` secrets are kept: encrypted in the store, or in HashiCorp Vault."""

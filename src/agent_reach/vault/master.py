@@ -45,6 +45,19 @@ class GivenKey:
         return await asyncio.to_thread(_unwrap, [await self._reveal()], wrapped)
 
 
+class NoKey:
+    """For nodes that were given none. A key that one of them made would be unknown to the others, and
+    lost with its disk. What is under this is only as safe as the database, so no secret may be."""
+
+    MARK = b"no key:"
+
+    async def wrap(self, data_key: bytes) -> bytes:
+        return self.MARK + data_key
+
+    async def unwrap(self, wrapped: bytes) -> bytes | None:
+        return wrapped.removeprefix(self.MARK) if wrapped.startswith(self.MARK) else None
+
+
 class KeyFile:
     """The key that the gateway makes in the state folder when it is given none."""
 

@@ -1,12 +1,10 @@
-"""The encrypted entries in the state folder: secrets, tokens and sign-ins under way."""
+"""The encrypted entries in the store: secrets, tokens and sign-ins under way."""
 
 import asyncio
 import logging
 import secrets
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from ..core.renewing import Lease, Renewing
@@ -14,7 +12,7 @@ from ..store.database import Connection, StoreUnavailable
 from ..store.store import Store
 from . import cipher
 from .base import Listed, Misconfigured, SecretUnavailable
-from .master import KeyFile, MasterKey
+from .master import KeyFile, MasterKey, NoKey
 
 log = logging.getLogger("agent_reach")
 
@@ -31,9 +29,15 @@ _MIGRATIONS = [
         "CREATE INDEX expiring ON entries (expires) WHERE expires IS NOT NULL",
     ]
 ]
-_ENTRY = (
-    "SELECT sealed, wrapped FROM entries, data_key WHERE kind = ? AND name = ? AND ifnull(expires > ?, 1)"
-)
+_OVERWRITE = "PRAGMA secure_delete = ON"
+_ENTRY = """SELECT sealed, wrapped FROM entries, data_key
+    WHERE kind = ? AND name = ? AND (expires IS NULL OR expires > ?)"""
+_PUT = """INSERT INTO entries VALUES (?, ?, ?, ?, ?) ON CONFLICT (kind, name)
+    DO UPDATE SET sealed = excluded.sealed, updated = excluded.updated, expires = excluded.expires"""
+_EXPIRE = f"""DELETE FROM entries WHERE expires <= ? OR expires <= (
+    SELECT expires FROM entries WHERE expires > 0 ORDER BY expires DESC LIMIT 1 OFFSET {_MAX_EXPIRING}
+)"""
+_ONE_KEY = "Give every node the same master key, as AGENT_REACH_VAULT_KEY or under `vault.key`"
 
 
 class SealedStore:
@@ -42,40 +46,49 @@ class SealedStore:
     Every method may raise `SecretUnavailable`.
     """
 
-    def __init__(self, state_dir: Path, master: MasterKey | None, former: Sequence[MasterKey]) -> None:
-        self._state_dir = state_dir
-        self._database = Store(state_dir).database("vault", _MIGRATIONS, setup=["PRAGMA secure_delete = ON"])
-        self._file = KeyFile(state_dir)
-        self._master = master or self._file
-        self._masters = list(dict.fromkeys([self._master, *former, self._file]))
+    def __init__(self, store: Store, master: MasterKey | None, former: Sequence[MasterKey]) -> None:
+        self._store = store
+        self._database = store.database("vault", _MIGRATIONS, setup=[] if store.shared else [_OVERWRITE])
+        self._file = KeyFile(store.folder)
+        none = [NoKey()] if store.shared else []
+        self._master: MasterKey = master or (none[0] if none and not self._file.path.exists() else self._file)
+        self._masters = list(dict.fromkeys([self._master, *former, self._file, *none]))
         self._opened: tuple[bytes, Renewing[bytes]] | None = None
 
     async def get(self, kind: Kind, name: str) -> bytes | None:
-        rows = await self._select(_ENTRY, kind, name, time.time())
+        self._check_master(kind)  # also here, or a refresh token might be spent whose successor can't be kept
+        rows = await self._select(_ENTRY, kind, name, self._store.now())
         if not rows:
             return None
         sealed, wrapped = rows[0]
         return await asyncio.to_thread(_unseal, await self._data_key(wrapped), kind, name, sealed)
 
     async def put(self, kind: Kind, name: str, value: bytes, lasts_s: float | None = None) -> None:
+        self._check_master(kind)
         wrapped = await self._wrapped_key()
+        if kind != "key" and wrapped.startswith(NoKey.MARK):
+            await self.rotate()
+            wrapped = await self._wrapped_key()
         sealed = await asyncio.to_thread(cipher.seal, await self._data_key(wrapped), value, f"{kind}:{name}")
 
         def write(db: Connection) -> bool:
             if db.execute("SELECT wrapped FROM data_key").fetchone()[0] != wrapped:
                 return False
-            now = time.time()
-            row = (kind, name, sealed, now, lasts_s and now + lasts_s)
-            db.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", row)
+            now = self._store.now()
+            db.execute(_PUT, (kind, name, sealed, now, lasts_s and now + lasts_s))
             if lasts_s:
-                crowd = "SELECT expires FROM entries WHERE expires > 0 ORDER BY expires DESC LIMIT 1 OFFSET ?"
-                db.execute(
-                    f"DELETE FROM entries WHERE expires <= max(?, ifnull(({crowd}), 0))", (now, _MAX_EXPIRING)
-                )
+                db.execute(_EXPIRE, (now,))
             return True
 
         if not await self._write(write):  # the key was rotated meanwhile
             await self.put(kind, name, value, lasts_s)
+
+    def _check_master(self, kind: Kind) -> None:
+        if kind != "key" and isinstance(self._master, NoKey):
+            raise Misconfigured(
+                f"The vault keeps no secret or token in PostgreSQL without a master key. {_ONE_KEY}; "
+                "`openssl rand -base64 32` makes one."
+            )
 
     async def remove(self, kind: Kind, name: str) -> bool:
         delete = "DELETE FROM entries WHERE kind = ? AND name = ?"
@@ -92,16 +105,16 @@ class SealedStore:
             old, new = await self._data_key(await self._wrapped_key()), secrets.token_bytes(32)
 
             def reseal(db: Connection) -> int:
-                rows = db.execute("SELECT kind, name, sealed FROM entries").fetchall()
-                for kind, name, sealed in rows:
-                    again = cipher.seal(new, _unseal(old, kind, name, sealed), f"{kind}:{name}")
-                    db.execute(
-                        "UPDATE entries SET sealed = ? WHERE kind = ? AND name = ?", (again, kind, name)
-                    )
+                rows = [
+                    (cipher.seal(new, _unseal(old, kind, name, sealed), f"{kind}:{name}"), kind, name)
+                    for kind, name, sealed in db.execute("SELECT kind, name, sealed FROM entries").fetchall()
+                ]
+                db.executemany("UPDATE entries SET sealed = ? WHERE kind = ? AND name = ?", rows)
                 db.execute("UPDATE data_key SET wrapped = ?", (wrapped,))
                 return len(rows)
 
-            async with self._file.replaced() if self._master is self._file else nullcontext():
+            is_ours_alone = self._master is self._file and not self._store.shared  # else nodes have copies
+            async with self._file.replaced() if is_ours_alone else nullcontext():
                 wrapped = await self._master.wrap(new)
                 if await self._master.unwrap(wrapped) != new:  # a KMS policy may allow one way only
                     raise SecretUnavailable(
@@ -110,13 +123,14 @@ class SealedStore:
                 count = await self._write(reseal)
             if self._master is not self._file:
                 self._file.path.unlink(missing_ok=True)
-            await self._select("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds the old wrapped key
+            if not self._store.shared:
+                await self._select("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds the old wrapped key
             return count
 
     @asynccontextmanager
     async def locked(self, name: str) -> AsyncIterator[None]:
         try:
-            async with Store(self._state_dir).locked(name, _LOCK_WAIT_S):
+            async with self._store.locked(name, _LOCK_WAIT_S):
                 yield
         except StoreUnavailable as error:
             raise _trouble(error) from None
@@ -134,9 +148,8 @@ class SealedStore:
             wrapped = await self._master.wrap(secrets.token_bytes(32))
         except OSError as error:
             raise _trouble(error) from None
-        await self._write(
-            lambda db: db.execute("INSERT OR IGNORE INTO data_key VALUES (1, ?)", (wrapped,)).rowcount
-        )
+        insert = "INSERT INTO data_key VALUES (1, ?) ON CONFLICT DO NOTHING"
+        await self._write(lambda db: db.execute(insert, (wrapped,)).rowcount)
 
     async def _data_key(self, wrapped: bytes) -> bytes:
         if self._opened is None or self._opened[0] != wrapped:
@@ -157,6 +170,8 @@ class SealedStore:
                 troubles.append(error)
         if troubles:
             raise troubles[0] if troubles[0].passing else Misconfigured(f"The vault is locked. {troubles[0]}")
+        if isinstance(self._master, NoKey):
+            raise Misconfigured(f"The vault is under a master key that this node lacks. {_ONE_KEY}.")
         raise Misconfigured(
             "The master key doesn't open the vault. Restore the key that it was written with; "
             "to change keys, name that one under vault.previous and run `agent-reach secret rotate`."
@@ -207,4 +222,4 @@ def _unseal(key: bytes, kind: str, name: str, sealed: bytes) -> bytes:
 
 
 def _trouble(error: Exception) -> SecretUnavailable:
-    return SecretUnavailable(f"The vault in the state folder can't be used: {error}.", passing=True)
+    return SecretUnavailable(f"The vault can't be used: {error}.", passing=True)

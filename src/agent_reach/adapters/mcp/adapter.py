@@ -57,7 +57,8 @@ class McpAdapter(Adapter):
         self.on_list_change: list[ListChange] = []  # of prompts or resources
         self._catalog = Catalog(name, settings, config.state_dir, self.warn)
         # Everyone sees the tools of the home session, so a caller may own it only if there is no other.
-        others = len(config.callers) > 1 or config.issuers or (config.state_dir / STORED_KEYS_FILE).exists()
+        has_stored_keys = config.store.shared or (config.state_dir / STORED_KEYS_FILE).exists()  # or may have
+        others = len(config.callers) > 1 or config.issuers or has_stored_keys
         self.home = "" if others else next(iter(config.callers), LOCAL.name), None
         self._connector = Connector(settings, self, config.folder, self._changed)
         self._pool = Pool(name, settings, self._connector, self.home)
