@@ -123,6 +123,8 @@ class Gateway:
         self._snapshot = Snapshot(config, self.services, self._built_in, self._flows, None, verbose)
         self.registry: Registry = self._snapshot.registry
         self.reloader = Reloader(lambda: self._snapshot, self._prepare, self._activate, self.callers.notice)
+        self.reloader.on_published = partial(self.cluster.tell, "published")
+        self.cluster.on("published", lambda _: self.reloader.published_elsewhere.set())
         self._chores: set[asyncio.Task[None]] = set()
         self.caller = self.callers.named(caller)
 
@@ -159,7 +161,7 @@ class Gateway:
 
     async def _join_store(self) -> None:
         if unknown := self.config.published.unknown:  # it might serve a tool that was taken down
-            raise StoreUnavailable(f"A new node can't start until it has read store.database. {unknown}.")
+            raise StoreUnavailable(f"This node has never read its database, so it can't start. {unknown}.")
         if self.config.store.shared:
             await self.callers.stored.refresh()
 

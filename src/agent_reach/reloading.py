@@ -145,7 +145,7 @@ class Reloader:
     async def _revise(
         self, note: str, edit: Callable[[Revision], None], *, undoing: bool = False
     ) -> Revision:
-        """Serves and stores a new revision. Raises `ConfigError`, having changed nothing, or `StoreUnavailable`."""
+        """Serves and stores a new revision. Raises `ConfigError` before any change, or `StoreUnavailable`."""
         async with self._one_at_a_time:
             while True:
                 latest = await asyncio.to_thread(self._published.latest)

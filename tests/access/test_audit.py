@@ -13,12 +13,18 @@ ENV = {"AGENT_REACH_OPERATOR_KEY": OPERATOR}
 
 
 @pytest.fixture
-def config(tmp_path, backend):
-    tools = [tool("pay", "POST", "/pay", approval="required"), tool("note", "POST", "/note", effect="write")]
+def tools():
+    return [tool("pay", "POST", "/pay", approval="required"), tool("note", "POST", "/note", effect="write")]
+
+
+@pytest.fixture
+def config(tmp_path, backend, tools):
     return write_config(tmp_path, config_for(backend.url, *tools))
 
 
-def test_every_way_of_acting_is_entered_and_can_be_read(config, backend):
+def test_every_way_of_acting_is_entered_and_can_be_read(tmp_path, backend, tools, store_section):
+    config = write_config(tmp_path, config_for(backend.url, *tools, **store_section))
+
     def run(*arguments):
         return cli(*arguments, "--config", config, env=ENV).stdout
 
@@ -57,7 +63,7 @@ def test_every_way_of_acting_is_entered_and_can_be_read(config, backend):
     ]
     assert [entry["detail"] for entry in entries[2:5]] == ["ok", "", "not_applied"]
     assert key not in run("audit")
-    assert stat.S_IMODE((config.parent / ".reach/audit.db").stat().st_mode) == 0o600
+    assert store_section or stat.S_IMODE((config.parent / ".reach/audit.db").stat().st_mode) == 0o600
 
 
 def test_other_operator_routes_and_secrets_are_entered_too(config):

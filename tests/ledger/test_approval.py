@@ -36,8 +36,8 @@ def test_a_held_call_runs_once_on_approval_with_no_second_request(tmp_path, back
     assert [seen.json for seen in backend.seen] == [CENTS]
 
 
-def test_only_an_operator_decides_and_the_hold_survives_a_kill(tmp_path, backend):
-    config = write_config(tmp_path, config_for(backend.url, REFUND, callers=CALLERS))
+def test_only_an_operator_decides_and_the_hold_survives_a_kill(tmp_path, backend, store_section):
+    config = write_config(tmp_path, config_for(backend.url, REFUND, callers=CALLERS, **store_section))
     with serve(config, env=KEYS) as server:
         status, held = server.request("POST", "/v1/tools/refund/invoke", {"user": "ann"}, "bot-key")
         assert status == 202

@@ -88,8 +88,9 @@ async def test_a_precondition_reads_past_the_cache(tmp_path, backend):
         assert (await gateway.call("take")).error.details["state"] == {"left": 0}
 
 
-async def test_a_budget_is_exact_under_concurrency_and_survives_a_restart(tmp_path, backend):
+async def test_a_budget_is_exact_under_concurrency_and_survives_a_restart(tmp_path, backend, store_section):
     sections = {"callers": {"bot": {"budget": {"amount": 1, "period": "month"}}}, "caller": "bot"}
+    sections |= store_section
     tools = tool(cost=0.1), tool("free")
     async with embedded(tmp_path, backend.url, *tools, **sections) as gateway:
         answers = await asyncio.gather(*(gateway.call("t") for _ in range(30)))
@@ -100,9 +101,10 @@ async def test_a_budget_is_exact_under_concurrency_and_survives_a_restart(tmp_pa
         assert (await gateway.call("free")).ok
 
 
-async def test_replays_and_calls_that_were_never_sent_cost_nothing(tmp_path, backend):
+async def test_replays_and_calls_that_were_never_sent_cost_nothing(tmp_path, backend, store_section):
     backend.script("/t", *[reply(status=429)] * 3)
     sections = {"callers": {"bot": {"budget": {"amount": 2, "period": "month"}}}, "caller": "bot"}
+    sections |= store_section
     async with embedded(tmp_path, backend.url, tool(method="POST", cost=1), **sections) as gateway:
         answers = [await gateway.call("t", idempotency_key=key) for key in "aaaabc"]
     assert [answer.error and answer.error.code for answer in answers] == [

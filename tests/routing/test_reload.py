@@ -41,8 +41,10 @@ def test_files_are_watched_and_a_bad_one_keeps_the_last_good_set(tmp_path, backe
         wait_until(lambda: path_of(server) == "tool_not_found")
 
 
-def test_publish_change_take_down_and_roll_back_for_every_process_and_after_a_restart(tmp_path, backend):
-    config = write_config(tmp_path, config_for(backend.url, tool()))
+def test_publish_change_take_down_and_roll_back_for_every_process_and_after_a_restart(
+    tmp_path, backend, store_section
+):
+    config = write_config(tmp_path, config_for(backend.url, tool(), **store_section))
     backend.script("/v2", reply({"path": "/v2"}), *[stall] * 3)
     with serve(config, env=OPERATOR) as server, serve(config, env=OPERATOR) as other:
         assert server.request("PUT", "/v1/tools/t", tool(path="/v2"))[0] == 401

@@ -5,6 +5,8 @@ import pytest
 from agent_reach.config.settings import StoreSettings
 from agent_reach.config.store import open_store
 
+from .gateways import config_for, write_config
+
 
 def section_for(url, folder):
     (path := folder / "database.url").write_text(url)
@@ -38,3 +40,9 @@ def new_store(store_section, tmp_path):
 @pytest.fixture
 def store(new_store):
     return new_store()
+
+
+def node_config(folder, name, url, backend, *tools, **sections):
+    """A node shares nothing with the others but the database at `url`."""
+    (folder := folder / name).mkdir(exist_ok=True)
+    return write_config(folder, config_for(backend.url, *tools, **sections, **section_for(url, folder)))

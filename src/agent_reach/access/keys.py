@@ -33,9 +33,8 @@ _MIGRATIONS = [
         )""",
     ],
     [
-        "CREATE TABLE generated_keys (file TEXT, place TEXT, digest BLOB NOT NULL, PRIMARY KEY (file, place))",
+        "CREATE TABLE generated_keys (file TEXT, place TEXT, digest BLOB, PRIMARY KEY (file, place))",
         "CREATE TABLE revision (token TEXT NOT NULL)",  # new at each change
-        "INSERT INTO revision VALUES ('')",
     ],
 ]
 _PUT_KEY = "INSERT INTO keys VALUES (?1, ?2) ON CONFLICT (digest) DO UPDATE SET record = ?2"
@@ -148,7 +147,7 @@ class KeyStore:
 
     async def _read(self) -> None:
         def read_if_changed(connection: Connection) -> tuple[str, Keys, Revocations, Any] | None:
-            (revision,) = connection.execute("SELECT max(token) FROM revision").fetchall()[0]
+            (revision,) = connection.execute("SELECT coalesce(max(token), '') FROM revision").fetchall()[0]
             if revision == self._revision:
                 return None
             revoked = connection.execute('SELECT caller, "user", at FROM revocations').fetchall()
@@ -252,7 +251,8 @@ def _new_key() -> str:
 def _save(connection: Connection, statement: str, rows: list[Any]) -> bool:
     if rows:
         connection.executemany(statement, rows)
-        connection.execute("UPDATE revision SET token = ?", (secrets.token_hex(8),))
+        connection.execute("DELETE FROM revision")
+        connection.execute("INSERT INTO revision VALUES (?)", (secrets.token_hex(8),))
     return bool(rows)
 
 

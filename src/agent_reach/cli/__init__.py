@@ -18,6 +18,7 @@ from . import (
     secret,
     serving,
     setup,
+    store,
 )
 from .common import Commands
 
@@ -48,5 +49,6 @@ for command in (
     secret.secret,
     key.key,
     audit.audit,
+    store.store,
 ):
     main.add_command(command)

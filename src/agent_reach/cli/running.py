@@ -13,7 +13,7 @@ import click
 from ..access.callers import Callers
 from ..client import Client
 from ..config.load import Config, load
-from ..core.state import CALLER_KEY_FILE, OPERATOR_KEY_FILE, make_state_dir, read_key
+from ..core.state import CALLER_KEY_FILE, MOVED_FILE, OPERATOR_KEY_FILE, make_state_dir, read_key
 from ..server.tls import pinned
 from . import common
 
@@ -37,8 +37,18 @@ def announced(config: Config, url: str) -> Iterator[None]:
 
 
 def running_url(config: Config) -> str | None:
+    return _url_in(_notice(config))
+
+
+def folder_is_served(config: Config) -> bool:
+    """By a gateway that keeps its state there. One that was started after a move keeps it elsewhere."""
+    is_moved = (config.state_dir / MOVED_FILE).exists()
+    return not is_moved and any(map(_url_in, config.state_dir.glob("server-*.url")))
+
+
+def _url_in(notice: Path) -> str | None:
     try:
-        pid, url = _notice(config).read_text().split()
+        pid, url = notice.read_text().split()
         if os.name == "posix":
             os.kill(int(pid), 0)  # a gateway that was killed leaves its notice behind
     except (OSError, ValueError):

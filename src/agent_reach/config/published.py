@@ -4,7 +4,9 @@ Each revision is whole and never changes, so rolling back is publishing an earli
 """
 
 import os
+import sqlite3
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +15,7 @@ import msgspec
 
 from ..core.jsontext import encode
 from ..core.state import make_state_dir
-from ..store.database import Connection, StoreUnavailable
+from ..store.database import StoreUnavailable, pending
 from ..store.store import Store
 from .settings import Count, Section
 
@@ -69,14 +71,25 @@ class Published:
                 return False
         return True
 
+    def as_databases(self) -> dict[str, sqlite3.Connection]:
+        """In the form that a move into PostgreSQL takes."""
+        if not (numbers := self.numbers()):
+            return {}
+        database = sqlite3.connect(":memory:")
+        for statement in [*pending("", _MIGRATIONS, 0), f"PRAGMA user_version = {len(_MIGRATIONS)}"]:
+            database.execute(statement)
+        database.executemany(_ADD, [(number, self.read(number)) for number in numbers])
+        return {"published": database}
+
 
 class SharedPublished(Published):
     """In PostgreSQL. A copy of the latest stays in the state folder, so a node can start during an outage."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(store.folder)
-        self.engine = store.engine("published", _MIGRATIONS, serial=False)
+        self._engine = store.engine("published", _MIGRATIONS, serial=False)
         self._copy = store.folder / "last-published.json"
+        self._in_turn = threading.Lock()  # so that a slow look can't bring an older revision back
         self._last: tuple[int, bytes] | None = None
 
     def numbers(self) -> list[int]:
@@ -85,9 +98,10 @@ class SharedPublished(Published):
     def latest(self) -> int:
         """The last that is known, while PostgreSQL can't be asked."""
         try:
-            number = self._select("SELECT max(number) FROM revisions")[0][0] or 0
-            if not self._last or self._last[0] != number:
-                self._remember(number, self._fetch(number) if number else Revision().as_file())
+            with self._in_turn:
+                number = self._select("SELECT max(number) FROM revisions")[0][0] or 0
+                if not self._last or self._last[0] != number:
+                    self._remember(number, self._fetch(number) if number else Revision().as_file())
         except StoreUnavailable as error:
             if not self._last:
                 try:
@@ -105,15 +119,11 @@ class SharedPublished(Published):
         return last[1] if last and last[0] == number else self._fetch(number)
 
     def save(self, revision: Revision) -> bool:
-        return self.add(revision.number, revision.as_file())
-
-    def add(self, number: int, content: bytes) -> bool:
-        def insert(connection: Connection) -> bool:
-            return connection.execute(_ADD, (number, content)).rowcount == 1
-
-        if added := self.engine.write(insert):
-            self._remember(number, content)
-        return added
+        row = revision.number, revision.as_file()
+        with self._in_turn:
+            if saved := self._engine.write(lambda connection: connection.execute(_ADD, row).rowcount == 1):
+                self._remember(*row)
+        return saved
 
     def _fetch(self, number: int) -> bytes:
         for (content,) in self._select("SELECT content FROM revisions WHERE number = ?", number):
@@ -121,7 +131,7 @@ class SharedPublished(Published):
         raise FileNotFoundError(number)
 
     def _select(self, query: str, *values: int) -> list[Any]:
-        return self.engine.read(lambda connection: connection.execute(query, values).fetchall())
+        return self._engine.read(lambda connection: connection.execute(query, values).fetchall())
 
     def _remember(self, number: int, content: bytes) -> None:
         self._last, self.unknown = (number, content), None

@@ -1,13 +1,14 @@
 """The section `store`."""
 
 import re
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec.structs import asdict
 
 from ..core.references import read_reference
+from ..core.renewing import Unavailable
+from ..store.moving import is_unmoved
 from ..store.store import Store
 from .settings import StoreSettings
 from .source import Source
@@ -31,9 +32,17 @@ def check_store(settings: StoreSettings, source: Source) -> bool:
 
 
 def open_store(settings: StoreSettings, folder: Path, state_dir: Path) -> Store:
-    return Store(state_dir, partial(_url, settings.database, folder) if settings.database else None)
+    if not (reference := settings.database):
+        return Store(state_dir)
+    was_unmoved = is_unmoved(state_dir)
 
+    def url() -> str:
+        if was_unmoved and is_unmoved(state_dir):  # its keys would be forgotten, and its writes sent again
+            raise Unavailable(
+                "The state folder holds data that is not in PostgreSQL. Run `agent-reach store move`, "
+                "or name another state_dir to start without it."
+            )
+        # Some commands run in spite of a config's faults, and must not print a literal URL.
+        return read_reference(reference, folder) if _is_local_reference(reference) else ""
 
-def _url(reference: str, folder: Path) -> str:
-    """Some commands run in spite of a config's faults, and must not print a literal URL."""
-    return read_reference(reference, folder) if _is_local_reference(reference) else ""
+    return Store(state_dir, url)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 CALLER_KEY_FILE = "caller.key"
 OPERATOR_KEY_FILE = "operator.key"
+MOVED_FILE = "moved-to-postgresql"
 STORED_KEYS_FILE = "access.db"
 
 

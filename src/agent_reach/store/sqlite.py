@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ..core.state import make_state_dir
+from ..core.state import MOVED_FILE, make_state_dir
 from .database import Connection, Migrations, StoreUnavailable, pending
 
 T = TypeVar("T")
@@ -57,6 +57,8 @@ class SqliteFile:
             raise StoreUnavailable(f"{self._path.name}: {error}") from None
 
     def _open(self, setup: Sequence[str]) -> sqlite3.Connection:
+        if (self._path.parent / MOVED_FILE).exists():
+            raise StoreUnavailable("the state folder was moved into PostgreSQL. Name that in store.database")
         if not self._path.exists():  # touching it later would drop this process's locks
             make_state_dir(self._path.parent)
             self._path.touch(0o600)

@@ -13,7 +13,8 @@ _TOKEN = re.compile(
     r"""(?P<kept>'[^']*'|"[^"]*"|--.*|::)
     | (?P<is>\bIS\s+(?P<not>NOT\s+)?)? (?P<parameter>\?\d*|:[a-z_]\w*) (?P<tested>(?=\s+IS\s+(NOT\s+)?NULL))?
     | \b(?P<counter>INTEGER\s+(NOT\s+NULL\s+)?PRIMARY\s+KEY(\s+AUTOINCREMENT)?)\b
-    | \b(?P<type>INTEGER|REAL|BLOB|TEXT|WITHOUT\s+ROWID)\b""",
+    | \b(?P<type>INTEGER|REAL|BLOB|TEXT|WITHOUT\s+ROWID)\b
+    | \b(?P<reserved>user)\b""",
     re.VERBOSE,
 )
 _defines = re.compile(r"\s*(CREATE|ALTER) TABLE").match
@@ -37,6 +38,8 @@ def translate(sql: str) -> Statement:
             return 'text COLLATE "C"' if _defines(sql) else "text"
         if match["type"]:
             return _TYPES[match["type"].split()[0]]
+        if match["reserved"]:  # unquoted, it would mean the database's user
+            return '"user"'
         if not (parameter := match["parameter"]):
             return match[0]
         key: int | str = parameter[1:]

@@ -22,8 +22,9 @@ _PATIENCE_S = 0.25  # how long the users of a server that was down wait for one 
 _REST_S = 0.1
 # A node that was paused or cut off in a transaction leaves its session waiting for it, locks and all.
 _END_STALLED = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE pid = ANY(pg_blocking_pids(?::int)) AND application_name = '{APPLICATION}' AND usename = user
-    AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '1.5 s'"""
+    WHERE pid = ANY(pg_blocking_pids(?::int)) AND application_name = '{APPLICATION}'
+    AND usename = current_user AND wait_event_type = 'Client'
+    AND state_change < clock_timestamp() - interval '1.5 s'"""
 
 
 def lock_number(name: str) -> int:

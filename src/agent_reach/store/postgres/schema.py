@@ -9,16 +9,12 @@ import psycopg
 
 from ..database import Connection, InDoubt, Migrations, pending
 from .pool import Pool, lock_number
-from .session import Session, describe
+from .session import Session, describe, schema_of
 
 T = TypeVar("T")
 
 _WRITE_PATIENCE_S = 10
 _READ_PATIENCE_S = 60
-
-
-def schema_of(name: str) -> str:
-    return f'"reach_{name}"'
 
 
 def begin(session: Session, name: str) -> None:
@@ -62,11 +58,11 @@ class Schema:
                     session.wire.execute(statement)
                 session.prepared.add(self._name)
             if not self._serial:
-                with _committing():
+                with committing():
                     return work(session)
             begin(session, self._name)
             result = work(session)
-            with _committing():
+            with committing():
                 session.wire.commit()
             return result
 
@@ -81,18 +77,13 @@ class Schema:
                 self._migrate(session)
             self._is_current = True
         with self._pool.session(self._name, patience_s) as session:
-            self._enter(session)
+            session.enter(self._name)
             yield session
-
-    def _enter(self, session: Session) -> None:
-        if session.schema != self._name:
-            session.wire.execute(f"SET search_path = {schema_of(self._name)}", prepare=False)
-            session.schema = self._name
 
     def _migrate(self, session: Session) -> None:
         if version_in(session, self._name) == len(self._migrations):
             return
-        self._enter(session)
+        session.enter(self._name)
         begin(session, self._name)
         if not (version := version_in(session, self._name)):  # again: another node may have just done it
             create(session, self._name)
@@ -106,7 +97,7 @@ class Schema:
 
 
 @contextmanager
-def _committing() -> Iterator[None]:
+def committing() -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:

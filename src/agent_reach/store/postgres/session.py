@@ -91,6 +91,10 @@ class Wire(psycopg.Connection[TupleRow]):
             return end.value  # type: ignore[no-any-return]
 
 
+def schema_of(name: str) -> str:
+    return f'"reach_{name}"'
+
+
 class Session:
     def __init__(self, url: str) -> None:
         try:
@@ -125,6 +129,11 @@ class Session:
         (text, keys), cursor = translate(sql), self.wire.cursor()
         cursor.executemany(self._named(text), ([row[key] for key in keys] for row in rows))
         return cursor
+
+    def enter(self, name: str) -> None:
+        if self.schema != name:
+            self.wire.execute(f"SET search_path = {schema_of(name)}", prepare=False)
+            self.schema = name
 
     def _named(self, text: str) -> str:
         """Statements are prepared by their text, and the same text means other tables in another schema."""

@@ -1,0 +1,150 @@
+"""PostgreSQL with a connection that fails at the worst moment, a stalled node and a wrong clock."""
+
+import asyncio
+import socket
+import socketserver
+import threading
+import time
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import pytest
+
+from agent_reach import Gateway
+from agent_reach.store.database import InDoubt, StoreUnavailable
+from agent_reach.store.store import Store
+
+from support.backend import Gate
+from support.gateways import tool
+from support.stores import node_config
+
+PAY = tool("pay", "POST", "/pay", effect="write")
+TABLE = [["CREATE TABLE t (a INTEGER)"]]
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Stands before PostgreSQL. At the first message that holds `cut_at`, it hangs up on the client, and
+    passes the message on only once `deliver` is set."""
+
+    daemon_threads = True
+
+    def __init__(self, url):
+        super().__init__(("127.0.0.1", 0), Relayed)
+        self.port, self.cut_at = urlsplit(url).port, None
+        self.url = url.replace(f":{self.port}/", f":{self.server_address[1]}/")
+        self.deliver, self.delivered = threading.Event(), threading.Event()
+
+
+class Relayed(socketserver.BaseRequestHandler):
+    def handle(self):
+        relay, client = self.server, self.request
+        with socket.create_connection(("127.0.0.1", relay.port)) as server, suppress(OSError):
+            (answering := threading.Thread(target=self.answer, args=(server,), daemon=True)).start()
+            while message := client.recv(2**16):
+                if relay.cut_at and relay.cut_at in message:
+                    relay.cut_at = None
+                    client.shutdown(socket.SHUT_RDWR)
+                    relay.deliver.wait()
+                    server.sendall(message)
+                    answering.join()
+                    return relay.delivered.set()
+                server.sendall(message)
+            server.shutdown(socket.SHUT_RDWR)
+        return None
+
+    def answer(self, server):
+        with suppress(OSError):
+            while message := server.recv(2**16):
+                self.request.sendall(message)
+
+
+@pytest.fixture
+def relay(postgres):
+    with Relay(postgres.new_database()) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.deliver.set()
+        server.shutdown()
+
+
+async def until(look):
+    while not (found := await look()):
+        await asyncio.sleep(0.01)
+    return found
+
+
+def add(connection):
+    return connection.execute("INSERT INTO t VALUES (1)").rowcount
+
+
+def count(connection):
+    return connection.execute("SELECT count(*) FROM t").fetchone()[0]
+
+
+@pytest.mark.parametrize(
+    ("cut_at", "raised", "rows"), [(b"COMMIT", InDoubt, 1), (b"INSERT", StoreUnavailable, 0)]
+)
+async def test_only_a_lost_commit_is_in_doubt(tmp_path, relay, cut_at, raised, rows):
+    database = Store(tmp_path, lambda: relay.url).database("things", TABLE)
+    await database.read(count)
+    relay.cut_at = cut_at
+    relay.deliver.set()
+    with pytest.raises(StoreUnavailable) as caught:
+        await database.write(add)
+    assert caught.type is raised and await database.write(count) == rows
+    await database.close()
+
+
+@pytest.mark.parametrize("is_late", [False, True], ids=["it arrives", "it arrives after its withdrawal"])
+async def test_a_call_whose_entry_is_in_doubt_is_not_sent_and_frees_its_key(
+    tmp_path, backend, relay, is_late
+):
+    async with Gateway.from_config(node_config(tmp_path, "a", relay.url, backend, PAY)) as gateway:
+        relay.cut_at = b'"pay"'
+        if not is_late:
+            relay.deliver.set()
+        refused = await gateway.call("pay", idempotency_key="k")
+        assert (refused.error.code, refused.side_effect, backend.seen) == ("store_unavailable", "none", [])
+        await until(lambda: gateway.services.ledger.store.newest(("released",), None, None, 1))
+        relay.deliver.set()
+        await asyncio.to_thread(relay.delivered.wait)
+        assert (await gateway.call("pay", idempotency_key="k")).ok and len(backend.seen) == 1
+
+
+async def test_an_answer_whose_commit_is_lost_is_given_and_stored(tmp_path, backend, relay):
+    async with Gateway.from_config(node_config(tmp_path, "a", relay.url, backend, PAY)) as gateway:
+        relay.cut_at = b'"succeeded"'
+        answer = await gateway.call("pay", idempotency_key="k")
+        assert answer.ok and "could not store it yet" in answer.warnings[0]
+        repeat = await gateway.call("pay", idempotency_key="k")
+    assert (repeat.replayed, repeat.data, len(backend.seen)) == (True, answer.data, 1)
+
+
+async def test_a_node_that_stalls_in_a_transaction_is_put_out_of_the_way(tmp_path, postgres):
+    url, inside, go_on = postgres.new_database(), threading.Event(), threading.Event()
+    stalled, other = (Store(tmp_path, lambda: url).database("things", TABLE) for _ in range(2))
+    stalling = asyncio.ensure_future(stalled.write(lambda c: (add(c), inside.set(), go_on.wait())))
+    await asyncio.to_thread(inside.wait)
+    try:
+        assert await other.write(add) == 1
+    finally:
+        go_on.set()
+    with pytest.raises(StoreUnavailable):
+        await stalling
+    assert await stalled.read(count) == 1
+    await asyncio.gather(stalled.close(), other.close())
+
+
+async def test_a_node_whose_clock_is_a_day_ahead_ends_no_lease_and_no_guard(
+    tmp_path, backend, postgres, monkeypatch
+):
+    url, real = postgres.new_database(), time.time
+    backend.script("/pay", gate := Gate())
+    async with Gateway.from_config(node_config(tmp_path, "a", url, backend, PAY)) as right:
+        running = asyncio.create_task(right.call("pay"))
+        await until(lambda: asyncio.to_thread(lambda: backend.seen))
+        monkeypatch.setattr(time, "time", lambda: real() + 86_400)
+        async with Gateway.from_config(node_config(tmp_path, "b", url, backend, PAY)) as ahead:
+            assert "is still running" in (await ahead.call("pay")).error.message
+            gate.open()
+            assert (await running).ok and (await ahead.call("pay")).error.code == "possible_duplicate"
