@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Coroutine, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +13,10 @@ from typing import Any, Self, TypeVar, Unpack
 from .config.load import Config, config_to_edit, load
 from .config.source import ConfigError, Fault
 from .core.action import ActionSpec
+from .core.chunks import InvocationChunk
 from .core.request import CallKeywords
 from .core.response import InvocationResponse
+from .core.streams import Stream
 from .exports.turn import ToolResults
 from .gateway import Gateway
 
@@ -39,6 +41,24 @@ class LocalToolRegistry:
     def call(self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]) -> InvocationResponse:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
         return self.run(self.gateway.call(tool, arguments, **options))
+
+    def stream(self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]) -> Stream:
+        """Calls a tool, and gives its chunks as they come. It raises `CallFailed` unless it ends ok."""
+        return Stream(self._chunks(self.gateway.stream(tool, arguments, **options).chunks))
+
+    def _chunks(self, chunks: AsyncGenerator[InvocationChunk]) -> Generator[InvocationChunk]:
+        turn = asyncio.Lock()  # after Ctrl-C, the step that was cancelled must end before the next begins
+
+        async def step(method: Callable[[], Awaitable[T]]) -> T:
+            async with turn:
+                return await method()
+
+        try:
+            while chunk := self.run(step(lambda: anext(chunks, None))):
+                yield chunk
+        finally:
+            if self._close.alive:
+                self._submit(step(chunks.aclose))
 
     def execute(
         self, action: ActionSpec | dict[str, Any], **options: Unpack[CallKeywords]

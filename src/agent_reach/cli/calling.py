@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     "--background/--foreground", default=None, help="Run it as a job, or not. Default: as declared."
 )
 @click.option("--wait", is_flag=True, help="Wait for as long as the call is pending.")
+@click.option("--stream", is_flag=True, help="Print each chunk as it comes.")
 @common.caller_option
 @common.url_option
 @common.config_option
@@ -41,6 +42,7 @@ def call(
     config: str | None,
     verbose: bool,
     as_json: bool,
+    stream: bool,
     **options: Any,
 ) -> None:
     """Call a tool. JSON is its arguments, or - to read them from standard input.
@@ -59,7 +61,15 @@ def call(
     except jsontext.InvalidJson as error:
         response = not_json("The arguments value", error)
     else:
-        if client := find_client(config, url, embedded=bool(caller or verbose)):
+        client = find_client(config, url, embedded=bool(caller or verbose))
+        if stream:
+            from .streaming import print_stream
+
+            if wait or options["background"]:
+                raise click.UsageError("--stream follows the call itself. Drop --wait and --background.")
+            options["background"] = False
+            response = print_stream(client, config, caller, verbose, as_json, tool, value, options)
+        elif client:
             response = client.call(tool, value, **options)
             if wait and response.status == "pending":
                 response = client.wait(response.call_id, user=options["user"])
@@ -73,7 +83,7 @@ def call(
                 return answer
 
             response = common.with_gateway(config, call_here, caller=caller, verbose=verbose)
-    finish(response, as_json)
+    finish(response, as_json and not stream, with_data=not stream)
 
 
 async def see_through(gateway: "Gateway", call_id: str, user: str | None) -> "InvocationResponse":
@@ -84,12 +94,12 @@ async def see_through(gateway: "Gateway", call_id: str, user: str | None) -> "In
     return answer
 
 
-def finish(response: "InvocationResponse", as_json: bool) -> None:
-    show_answer(response, as_json)
+def finish(response: "InvocationResponse", as_json: bool, *, with_data: bool = True) -> None:
+    show_answer(response, as_json, with_data=with_data)
     sys.exit(0 if response.ok else 1 if response.status == "failed" else 3)
 
 
-def show_answer(response: "InvocationResponse", as_json: bool) -> None:
+def show_answer(response: "InvocationResponse", as_json: bool, *, with_data: bool = True) -> None:
     """The data goes to standard output, and all else to standard error."""
     from ..core.jsontext import as_text
 
@@ -105,7 +115,7 @@ def show_answer(response: "InvocationResponse", as_json: bool) -> None:
             notes.append(f"progress: {as_text(error.details['progress'])}")
         if error.details.get("body") is not None:
             notes.append(as_text(error.details["body"]))
-    else:
+    elif with_data:
         common.print_json(response.payload)
     for note in notes:
         click.echo(common.printable(note), err=True)

@@ -2,19 +2,25 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from functools import partial
+from time import monotonic
 from typing import Any, Self, Unpack
 
 from ..core.action import ActionSpec
+from ..core.chunks import InvocationChunk
 from ..core.parsing import ParseKeywords
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
+from ..core.streams import AsyncStream
 from ..exports.turn import ToolResults
 from ..net.client import HttpClient
 from ..net.message import HttpReply, TransportFailure
 from .blocking import Client
 from .protocol import DEFAULT_URL, Authority, Conversation, Protocol, Send, T
+from .streaming import ACCEPT, UNFINISHED, Chunks, is_event_stream, whole
+
+_WHILE_READ_S = 1e6  # the time that the program takes over a chunk is not the gateway's silence
 
 
 class AsyncClient:
@@ -38,6 +44,10 @@ class AsyncClient:
     ) -> InvocationResponse:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
         return await self._run(self._protocol.call(tool, arguments, options))
+
+    def stream(self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]) -> AsyncStream:
+        """Calls a tool, and gives its chunks as they come. It raises `CallFailed` unless it ends ok."""
+        return AsyncStream(self._chunks(tool, self._protocol.call(tool, arguments, options)))
 
     async def execute(
         self, action: ActionSpec | dict[str, Any], **options: Unpack[CallKeywords]
@@ -99,6 +109,42 @@ class AsyncClient:
             return await self._http.send(step.request, self._timeout_s, sys.maxsize - 1, is_write=True)
         except TransportFailure as failure:
             return failure
+
+    async def _chunks(
+        self, tool: str, conversation: Conversation[InvocationResponse]
+    ) -> AsyncGenerator[InvocationChunk]:
+        """Until its first chunk, a stream is sent again as any call is."""
+        try:
+            step = next(conversation)
+            while True:
+                await asyncio.sleep(step.after_s)
+                chunks, step.request.headers = Chunks(), ACCEPT
+                outcome: HttpReply | TransportFailure = TransportFailure(UNFINISHED, sent=True)
+                try:
+                    async with self._http.stream(
+                        step.request, self._timeout_s, sys.maxsize - 1, is_write=True
+                    ) as connection:
+                        reply = connection.reply
+                        if not is_event_stream(reply.status, reply.header(b"content-type")):
+                            reply.body, outcome = (
+                                b"".join([piece async for piece in connection.chunks()]),
+                                reply,
+                            )
+                        async for piece in connection.chunks():
+                            connection.expire_at(monotonic() + _WHILE_READ_S)
+                            for chunk in chunks.feed(piece):
+                                yield chunk
+                            connection.expire_at(monotonic() + self._timeout_s)
+                except TransportFailure as failure:
+                    outcome = failure
+                if chunks.last and isinstance(outcome, TransportFailure):
+                    if not chunks.has_ended:
+                        yield chunks.cut(tool, self._protocol.lost(outcome))
+                    return
+                step = conversation.send(outcome)
+        except StopIteration as end:
+            for chunk in whole(end.value):
+                yield chunk
 
     async def close(self) -> None:
         await self._http.close()

@@ -2,20 +2,23 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any, Self, Unpack
 from urllib.parse import urlsplit
 
 from ..core.action import ActionSpec
+from ..core.chunks import InvocationChunk
 from ..core.parsing import ParseKeywords
 from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
+from ..core.streams import Stream
 from ..exports.turn import ToolResults
 from ..net.client import FRESH_S, default_tls
 from ..net.message import HttpReply, TransportFailure
 from .protocol import DEFAULT_URL, Authority, Conversation, Protocol, Send, T
+from .streaming import ACCEPT, UNFINISHED, Chunks, is_event_stream, whole
 
 _CONNECT_TIMEOUT_S = 4
 
@@ -39,6 +42,10 @@ class Client:
     def call(self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]) -> InvocationResponse:
         """Calls a tool. A failure is an answer, not an exception; its `.data` raises."""
         return self._run(self._protocol.call(tool, arguments, options))
+
+    def stream(self, tool: str, arguments: Any = None, **options: Unpack[CallKeywords]) -> Stream:
+        """Calls a tool, and gives its chunks as they come. It raises `CallFailed` unless it ends ok."""
+        return Stream(self._chunks(tool, self._protocol.call(tool, arguments, options)))
 
     def execute(
         self, action: ActionSpec | dict[str, Any], **options: Unpack[CallKeywords]
@@ -97,22 +104,56 @@ class Client:
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
+    def _chunks(
+        self, tool: str, conversation: Conversation[InvocationResponse]
+    ) -> Generator[InvocationChunk]:
+        """Until its first chunk, a stream is sent again as any call is."""
+        try:
+            step = next(conversation)
+            while True:
+                chunks, step.request.headers = Chunks(), ACCEPT
+                outcome: HttpReply | TransportFailure = TransportFailure(UNFINISHED, sent=True)
+                try:
+                    with self._exchange(step) as response:
+                        if not is_event_stream(response.status, response.getheader("content-type")):
+                            outcome = HttpReply(response.status, {}, response.read())
+                        while piece := response.read1(2**16):
+                            yield from chunks.feed(piece)
+                except TransportFailure as failure:
+                    outcome = failure
+                if chunks.last and isinstance(outcome, TransportFailure):
+                    if not chunks.has_ended:
+                        yield chunks.cut(tool, self._protocol.lost(outcome))
+                    return
+                step = conversation.send(outcome)
+        except StopIteration as end:
+            yield from whole(end.value)
+
     def _send(self, step: Send) -> HttpReply | TransportFailure:
+        try:
+            with self._exchange(step) as response:
+                return HttpReply(response.status, {}, response.read())
+        except TransportFailure as failure:
+            return failure
+
+    @contextmanager
+    def _exchange(self, step: Send) -> Iterator[HTTPResponse]:
+        """Raises `TransportFailure`. Leaving by an exception closes the connection."""
         if step.after_s:
             time.sleep(step.after_s)
         try:
             connection = self._reuse() or self._connect()
         except OSError as error:
-            return TransportFailure(error, sent=False)
+            raise TransportFailure(error, sent=False) from None
         request, reusable = step.request, False
         target = self._url.path + request.path + ("?" + "&".join(request.query) if request.query else "")
         try:
             connection.request(request.method, target, request.body, self._protocol.headers | request.headers)
             response = connection.getresponse()
-            reply, reusable = HttpReply(response.status, {}, response.read()), not response.will_close
-            return reply
+            yield response
+            reusable = not response.will_close
         except (OSError, HTTPException) as error:
-            return TransportFailure(error, sent=True)
+            raise TransportFailure(error, sent=True) from None
         finally:
             if reusable:
                 self._idle.append((connection, time.monotonic()))

@@ -69,6 +69,9 @@ class Protocol:
         fields = {"arguments": {} if arguments is None else arguments}
         return self._ask(f"/v1/tools/{quote(tool, safe='')}/invoke", tool, fields, options)
 
+    def lost(self, failure: TransportFailure) -> InvocationResponse:
+        return self._answer(failure, in_doubt=True)
+
     def execute(
         self, action: ActionSpec | dict[str, Any], options: CallKeywords
     ) -> Conversation[InvocationResponse]:

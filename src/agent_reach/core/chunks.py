@@ -19,6 +19,7 @@ class InvocationChunk(Struct, kw_only=True, omit_defaults=True):
     seq: int  # from 0
     kind: Kind
     data: Any = None
+    partial: bool = False  # the data is a piece of one text or file, and not an item of a list
     response: InvocationResponse | None = None
 
 
@@ -34,19 +35,22 @@ class Sink:
         self.has_data = False
         self.is_open = True  # a write outlives its caller, and its chunks then go nowhere
 
-    async def put(self, call_id: str, kind: Kind, data: Any = None) -> None:
+    async def put(self, call_id: str, kind: Kind, data: Any = None, *, partial: bool = False) -> None:
         if self.is_open:
             self.has_data |= kind == "data"
             self._seq += 1
-            await self._take(InvocationChunk(call_id=call_id, seq=self._seq - 1, kind=kind, data=data))
+            await self._take(
+                InvocationChunk(call_id=call_id, seq=self._seq - 1, kind=kind, data=data, partial=partial)
+            )
 
     async def end(self, response: InvocationResponse) -> None:
         """A result that did not come in chunks, such as a replayed one, is given in chunks now."""
         data, collected = response.payload, type(response.chunks) is int
         if response.ok and data is not None and (collected or not self.has_data):
             if not self.has_data:
-                for piece in data if collected and type(data) is list else [data]:
-                    await self.put(response.call_id, "data", piece)
+                is_list = collected and type(data) is list
+                for piece in data if is_list else [data]:
+                    await self.put(response.call_id, "data", piece, partial=collected and not is_list)
             response.payload = None
         await self._take(
             InvocationChunk(call_id=response.call_id, seq=self._seq, kind="end", response=response)

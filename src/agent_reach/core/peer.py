@@ -25,6 +25,9 @@ class Peer(ABC):
     def notify(self, method: str, params: Json) -> None:
         """Never waits and never fails: a client that has gone misses it."""
 
+    async def drained(self) -> None:  # noqa: B027
+        """Waits while the client is behind with its notices."""
+
     @abstractmethod
     async def ask(self, questions: dict[str, Json]) -> dict[str, Json]:
         """An answer under each question's key. The call stays in flight, however the client is asked."""

@@ -67,21 +67,21 @@ class AsyncStream(_Ending):
     """A call's chunks. Iteration ends only if the call is ok, and otherwise raises `CallFailed`."""
 
     def __init__(self, chunks: AsyncGenerator[InvocationChunk]) -> None:
-        self._chunks = chunks
+        self.chunks = chunks  # with the end as a chunk, and no exception
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> InvocationChunk:
-        chunk = await anext(self._chunks)
+        chunk = await anext(self.chunks)
         if chunk.kind != "end":
             return chunk
-        await self.aclose()
+        await anext(self.chunks, None)  # so that its connection is kept
         self._end(chunk)
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
-        await self._chunks.aclose()
+        await self.chunks.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -94,21 +94,21 @@ class Stream(_Ending):
     """A call's chunks. Iteration ends only if the call is ok, and otherwise raises `CallFailed`."""
 
     def __init__(self, chunks: Generator[InvocationChunk]) -> None:
-        self._chunks = chunks
+        self.chunks = chunks  # with the end as a chunk, and no exception
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> InvocationChunk:
-        chunk = next(self._chunks)
+        chunk = next(self.chunks)
         if chunk.kind != "end":
             return chunk
-        self.close()
+        next(self.chunks, None)  # so that its connection is kept
         self._end(chunk)
         raise StopIteration
 
     def close(self) -> None:
-        self._chunks.close()
+        self.chunks.close()
 
     def __enter__(self) -> Self:
         return self

@@ -110,15 +110,15 @@ class AttemptEmitter(Emitter):
         if self._kept is not None:
             self._keep(content, len(content))
         if self._sink and not self._withheld:
-            await self._put("data", self._as_json(content))
+            await self._put("data", self._as_json(content), partial=True)
 
     def _as_json(self, content: bytes) -> Any:
         return binary(content, self._content_type) if self._content_type else content.decode()
 
-    async def _put(self, kind: Kind, data: Any) -> None:
+    async def _put(self, kind: Kind, data: Any, *, partial: bool = False) -> None:
         assert self._sink is not None
         self.quiet_since = inf
-        await self._sink.put(self._request.call_id, kind, data)
+        await self._sink.put(self._request.call_id, kind, data, partial=partial)
         self.quiet_since = monotonic()
 
     def _keep(self, piece: Any, size: int) -> None:

@@ -117,6 +117,10 @@ class WatchedProtocol(HttpToolsProtocol):
         self._unread = (waiting, since if 0 < before <= waiting else now)
         return now - self._unread[1] >= 3 * self._timeout_s
 
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._unread = (0, 0.0)  # a stream fills the buffer again at once, which would hide that it is read
+
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.connection.lost = True

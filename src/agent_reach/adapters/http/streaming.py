@@ -1,6 +1,7 @@
 """Reads a successful reply as it arrives."""
 
 from email.message import Message
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...config.settings import Limits
@@ -36,6 +37,7 @@ def asking_for(settings: StreamSettings) -> dict[str, str]:
     return {"accept": _ACCEPTED.get(settings.format, "*/*"), "accept-encoding": "identity"}
 
 
+@lru_cache(256)
 def format_of(media_type: str) -> str | None:
     """For the types that are streams by nature."""
     header = Message()

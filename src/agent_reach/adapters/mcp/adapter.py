@@ -25,6 +25,7 @@ from .handshake import Connector
 from .headers import mirrors
 from .link import Call, Failed, Notice, log
 from .pool import Pool
+from .progress import relaying
 from .protocol import ACKNOWLEDGED, INVALID_PARAMS, TOOLS_CHANGED, RpcError, part
 from .results import judge_error, judge_result
 from .session import ListChange, Session
@@ -43,6 +44,7 @@ _ONLY_WITH = {
 class McpAdapter(Adapter):
     settings_type = McpSettings
     keeps_time = True
+    can_stream = reports_progress = True
 
     def __init__(self, name: str, settings: McpSettings, source: Source, config: Config) -> None:
         super().__init__(name, settings, source, config)
@@ -108,7 +110,11 @@ class McpAdapter(Adapter):
                     raise RpcError(
                         INVALID_PARAMS, f"{name!r} is withheld until an operator accepts its definition."
                     )
-                result = await self.request(owner, call)
+                if request.emitter:
+                    async with relaying(call, request.emitter):
+                        result = await self.request(owner, call)
+                else:
+                    result = await self.request(owner, call)
             except (RpcError, Failed, Unanswered) as error:
                 return judge_error(self.name, call, error)
             return judge_result(result, parse_text=parse_text)

@@ -43,7 +43,7 @@ class Call:
 
     __slots__ = (
         *("asked", "asking", "deadline", "expires", "id", "is_write", "marked", "method", "on_expiry_moved"),
-        *("on_notice", "params", "peer", "send_by", "timeout_s"),
+        *("on_notice", "on_progress", "params", "peer", "send_by", "timeout_s"),
     )
 
     def __init__(
@@ -62,6 +62,7 @@ class Call:
         self.expires = self.send_by = monotonic() + timeout_s
         self.deadline = deadline or self.expires
         self.on_notice = on_notice  # takes what arrives for a subscription
+        self.on_progress: Callable[[Json], None] | None = None  # else the peer hears of it
         self.on_expiry_moved: Callable[[float], None] | None = None
         self.marked: Mirrors = []
         self.id = self.asking = 0

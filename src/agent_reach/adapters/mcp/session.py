@@ -72,7 +72,7 @@ class Session:
             }
             if peer and peer.log_level:
                 meta[protocol.LOG_LEVEL_KEY] = peer.log_level
-        if peer and peer.progress_token is not None:
+        if call.on_progress or (peer and peer.progress_token is not None):
             meta["progressToken"] = id  # type: ignore[assignment]
         if meta:
             params = params | {"_meta": part(params, "_meta") | meta}
@@ -129,7 +129,9 @@ class Session:
             self.on_list_change(method, self.caller)
         elif method == "notifications/progress":
             call = self._call(params.get("progressToken"))
-            if call and call.peer and call.peer.progress_token is not None:
+            if call and call.on_progress:
+                call.on_progress(params)
+            elif call and call.peer and call.peer.progress_token is not None:
                 call.peer.notify(method, params | {"progressToken": call.peer.progress_token})
         elif method == "notifications/message":
             call, level = call or self._likely_cause(), params.get("level")

@@ -9,6 +9,7 @@ from ...config.load import DeclaredTool
 from ...core.handler import Effect
 from ...credentials.http import Credential
 from ...net.message import is_header_name
+from ..http.streaming import format_of
 from ..importing import Importer, Operation
 from . import media, servers
 from .bodies import Bodies, swagger_body
@@ -85,6 +86,9 @@ class Api:
             with self._reporting(entry.id):
                 if entry.id in self._servers:
                     self.endpoints[entry.id], operation.keys["input_schema"] = self._endpoint(entry)
+                    produced = self._produced(entry.operation)
+                    if produced and all(map(format_of, produced)):
+                        operation.keys["stream"] = True
                     if sensitive := marks.of(entry.operation):
                         operation.keys["sensitive"] = sensitive
                 operations.append(operation)

@@ -85,7 +85,7 @@ class McpEndpoint:
             return _refusal(400, error, message["id"])
         if method == "subscriptions/listen":
             exchange.stand()
-        request.exchange = exchange
+        request.exchange, request.wait_for_room = exchange, stream.drained
         request.task = exchange.scope["state"]["connection"].task
         try:
             outcome = await self._service.answer(request)

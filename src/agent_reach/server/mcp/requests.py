@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any
 
@@ -99,8 +99,7 @@ class Request(Peer):
     __slots__ = (
         *("asking", "caller", "cancelled", "client", "id", "method", "params", "send", "stateless", "task"),
         "version",
-        "exchange",
-        "takes_tasks",
+        *("exchange", "takes_tasks", "wait_for_room"),
     )
 
     def __init__(self, message: Json, client: Client, send: Send, stateless: bool) -> None:
@@ -114,6 +113,7 @@ class Request(Peer):
         self.send: Send | None = send
         self.task: asyncio.Task[Any] | None = None
         self.exchange: Exchange | None = None  # over HTTP
+        self.wait_for_room: Callable[[], Awaitable[None]] | None = None  # for what `send` is given
         self.cancelled, self.last_input, self.takes_tasks = False, 0.0, False
         self.asking: tuple[Id, ...] = ()
         if type(meta) is not dict:
@@ -161,6 +161,10 @@ class Request(Peer):
     def notify(self, method: str, params: Json) -> None:
         if self.send:
             self.send(protocol.notification(method, params))
+
+    async def drained(self) -> None:
+        if self.send and self.wait_for_room:
+            await self.wait_for_room()
 
     async def ask(self, questions: dict[str, Json]) -> dict[str, Json]:
         return {key: await self._ask(question) for key, question in questions.items()}

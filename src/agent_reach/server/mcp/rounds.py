@@ -57,6 +57,9 @@ class _Waiting(Peer):
     def notify(self, method: str, params: Json) -> None:
         self._request.notify(method, params)
 
+    async def drained(self) -> None:
+        await self._request.drained()
+
     async def ask(self, questions: dict[str, Json]) -> dict[str, Json]:
         self._questions |= questions
         try:

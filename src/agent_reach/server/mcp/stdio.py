@@ -15,6 +15,8 @@ from . import requests
 from .requests import Client, Request
 from .service import Service
 
+_MAX_UNWRITTEN = 256
+
 
 class StdioServer:
     """Threads do the blocking reads and writes, which works for pipes, files and terminals alike."""
@@ -83,10 +85,14 @@ class StdioServer:
         except RpcError as error:
             outcome = error
         else:
-            request.task = asyncio.current_task()
+            request.task, request.wait_for_room = asyncio.current_task(), self._drained
             outcome = await self._service.answer(request)
         if outcome is not None:
             self._output.put(protocol.response(message["id"], outcome))
+
+    async def _drained(self) -> None:
+        while self._output.qsize() > _MAX_UNWRITTEN and not self._stopping.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)  # only the writer's thread knows, and it must not pay for telling
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         def take(line: bytes) -> None:

@@ -13,6 +13,7 @@ from ...core.response import CallFailed, InvocationResponse
 from ...gateway import Gateway
 from ...registry.listing import each, in_group
 from ...registry.tool import Tool
+from .progress import progress_sink
 from .requests import Request
 
 _NO_ORIGINAL: Json = {}
@@ -63,7 +64,12 @@ async def call_tool(gateway: Gateway, asked: Request, peer: Peer) -> Json:
         request.hops = tuple(str(hop)[:255] for hop in hops[: MAX_HOPS + 1])
     elif exchange:
         request.hops = exchange.hops()
-    response = await gateway.invoke(request)
+    sink = request.sink = None if peer.progress_token is None else progress_sink(peer)
+    try:
+        response = await gateway.invoke(request)
+    finally:
+        if sink:
+            sink.is_open = False
     if error := response.error:
         # A client acts on these two by itself, and then calls again.
         code = MISSING_CAPABILITY if stateless else URL_REQUIRED
