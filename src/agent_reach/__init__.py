@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .config.source import ConfigError
     from .core.action import ActionSpec
     from .core.chunks import InvocationChunk
+    from .core.functions import Refused, tool
     from .core.request import InvocationRequest
     from .core.response import CallFailed, InvocationResponse
     from .gateway import Gateway
@@ -36,8 +37,10 @@ __all__ = [
     "LocalToolRegistry",
     "ReachAgent",
     "ReachPolicy",
+    "Refused",
     "__version__",
     "parse_tool_calls",
+    "tool",
 ]
 
 # Loaded on first use, so that a client or `--help` doesn't pay for the gateway.
@@ -57,6 +60,8 @@ _HOMES = {
     "LocalToolRegistry": ".local",
     "ReachPolicy": ".config.policy",
     "ReachAgent": ".agent",
+    "Refused": ".core.functions",
+    "tool": ".core.functions",
     "parse_tool_calls": ".intent.parsing",
 }
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from functools import partial
 from math import inf
 from time import monotonic
@@ -18,7 +18,7 @@ from .audit.log import AuditLog
 from .builtins import builtin_tools, call_tool
 from .calls import Calls
 from .cluster.cluster import Cluster
-from .config.load import Config, load
+from .config.load import Config, load, of_functions
 from .config.source import SpecError
 from .core import jsontext, trace
 from .core.action import ActionSpec, action_request
@@ -130,10 +130,21 @@ class Gateway:
 
     @classmethod
     def from_config(
-        cls, path: str | os.PathLike[str] | None = None, *, caller: str | None = None, verbose: bool = False
+        cls,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        tools: Iterable[Callable[..., Any]] = (),
+        caller: str | None = None,
+        verbose: bool = False,
     ) -> Self:
-        """Loads a config, or raises `ConfigError` with every fault. Calls act as `caller`, or `local`."""
-        return cls(load(path), caller=caller, verbose=verbose)
+        """Loads a config, or raises `ConfigError` with every fault. Calls act as `caller`, or `local`.
+        `tools` are functions to serve beside the config's."""
+        return cls(load(path, functions=tools), caller=caller, verbose=verbose)
+
+    @classmethod
+    def from_tools(cls, tools: Iterable[Callable[..., Any]]) -> Self:
+        """Serves these functions, with no config."""
+        return cls(of_functions(tools))
 
     @property
     def config(self) -> Config:

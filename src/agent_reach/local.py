@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
-from .config.load import Config, config_to_edit, load
+from .config.load import Config, config_to_edit, load, of_functions
 from .config.source import ConfigError, Fault
 from .core.action import ActionSpec
 from .core.chunks import InvocationChunk
@@ -21,16 +21,28 @@ from .exports.turn import ToolResults
 from .gateway import Gateway
 
 T = TypeVar("T")
+Functions = Sequence[Callable[..., Any]]
 
 
 class LocalToolRegistry:
     """Has the methods of `Client`. Its `gateway` runs in a thread of its own, so threads can share one.
 
-    Raises `ConfigError` with every fault in the manifests.
+    It serves a folder of manifests, by default `tools`, or a list of functions, or both.
+    Raises `ConfigError` with every fault in them.
     """
 
-    def __init__(self, folder: str | os.PathLike[str] = "tools", *, caller: str | None = None) -> None:
-        config, loop, stop = _config_of(Path(folder).expanduser()), asyncio.new_event_loop(), asyncio.Event()
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | Functions | None = None,
+        *,
+        tools: Functions = (),
+        caller: str | None = None,
+    ) -> None:
+        if isinstance(folder, str | os.PathLike) or (folder is None and not tools):
+            config = _config_of(Path("tools" if folder is None else folder).expanduser(), tools)
+        else:
+            config = of_functions([*(folder or ()), *tools])
+        loop, stop = asyncio.new_event_loop(), asyncio.Event()
         opened: Future[Gateway] = Future()
         thread = threading.Thread(target=_serve, args=(loop, config, caller, opened, stop), daemon=True)
         thread.start()
@@ -120,20 +132,20 @@ class LocalToolRegistry:
         self.close()
 
 
-def _config_of(folder: Path) -> Config:
+def _config_of(folder: Path, functions: Functions) -> Config:
     """A config whose `tools_dir` this is has its backends and rules, so the tools never run without it."""
     if folder.is_file():
-        return load(folder)
+        return load(folder, functions=functions)
     if not folder.is_dir():
         message = "No such folder. Name the one that holds the tools' YAML or JSON manifests."
         raise ConfigError([Fault(str(folder), 1, message)])
     folder = Path(os.path.abspath(folder))
     for place in dict.fromkeys([folder.parent, Path.cwd()]):
         if (file := config_to_edit(None, place)).exists():
-            config = load(file)
+            config = load(file, functions=functions)
             if config.tools_dir.resolve() == folder.resolve():
                 return config
-    return load(folder)
+    return load(folder, functions=functions)
 
 
 def _serve(

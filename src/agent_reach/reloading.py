@@ -59,7 +59,10 @@ class Reloader:
         async with self._one_at_a_time:
             try:
                 config = await asyncio.to_thread(
-                    load, self._config.source.file.path, published=self._published
+                    load,
+                    self._config.source.file.path,
+                    published=self._published,
+                    functions=self._config.functions,
                 )
                 if not config.source.value and self._config.source.value:  # more likely a failed copy
                     config.source.fault("The file is empty. Restore it, or restart to serve nothing.")

@@ -12,17 +12,17 @@ from ..core.nearest import did_you_mean
 from .base import Adapter
 
 _TYPES = {
+    "command": ".command.adapter:CommandAdapter",
     "grpc": ".grpc.adapter:GrpcAdapter",
     "http": ".http.adapter:HttpAdapter",
     "mcp": ".mcp.adapter:McpAdapter",
     "openapi": ".openapi.adapter:OpenApiAdapter",
+    "python": ".python.adapter:PythonAdapter",
     "sql": ".sql.adapter:SqlAdapter",
 }
 _RESERVED_TYPES = {
     "a2a",
-    "command",
     "events",
-    "python",
     "reach",
     "soap",
     "xmlrpc",

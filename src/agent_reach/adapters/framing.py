@@ -10,8 +10,10 @@ from ..config.tool import StreamSettings, ToolSpec
 from ..core import jsontext, verdicts
 from ..core.chunks import Emitter
 from ..core.response import InvocationResponse
+from ..credentials.scrubber import Scrubber
 from ..net.lines import Events, Lines
 
+_MAX_ERROR_BODY = 4_000
 _BY_LINE = ("sse", "ndjson", "lines")
 
 
@@ -21,7 +23,13 @@ class Broken(Exception):
     def __init__(self, verdict: InvocationResponse) -> None:
         assert verdict.error is not None
         verdict.error.retryable = False  # another attempt would bring the same
-        self.verdict = verdict
+        self.verdict, self._error = verdict, verdict.error
+
+    def scrubbed(self, scrubber: Scrubber) -> InvocationResponse:
+        self._error.message = scrubber.scrub_text(self._error.message)
+        for key, value in self._error.details.items():
+            self._error.details[key] = jsontext.bounded(scrubber.scrub_value(value), _MAX_ERROR_BODY)
+        return self.verdict
 
 
 def stream_settings(spec: ToolSpec) -> StreamSettings | None:
@@ -32,7 +40,7 @@ def stream_settings(spec: ToolSpec) -> StreamSettings | None:
 
 
 class Framing:
-    """For one attempt. Its methods raise `Broken`, whose words may still hold a secret."""
+    """For one attempt. Its methods raise `Broken`."""
 
     def __init__(
         self,

@@ -13,15 +13,15 @@ from ..models.model import in_thread
 
 if TYPE_CHECKING:
     from ..gateway import Gateway
-    from ..local import LocalToolRegistry
+    from ..local import Functions, LocalToolRegistry
 
-    Source = Gateway | LocalToolRegistry | Client | AsyncClient | str | os.PathLike[str]
+    Source = Gateway | LocalToolRegistry | Client | AsyncClient | str | os.PathLike[str] | Functions
 
 T = TypeVar("T")
 
 
 class Reach:
-    """`source` is a gateway, a registry or a client; or a URL, a config file or a folder of manifests."""
+    """`source` is a gateway, a registry or a client; or a URL, a config file, a folder or functions."""
 
     def __init__(self, source: "Source") -> None:
         self.gateway: Gateway | None = None
@@ -40,13 +40,13 @@ class Reach:
         from ..intent.parser import IntentParser
         from ..local import LocalToolRegistry
 
-        source = LocalToolRegistry(source) if isinstance(source, str | os.PathLike) else source
+        source = LocalToolRegistry(source) if isinstance(source, str | os.PathLike | list | tuple) else source
         if isinstance(source, LocalToolRegistry):
             self._registry, source = source, source.gateway
         if not isinstance(source, Gateway):
             raise TypeError(
                 f"A {type(source).__name__} has no tools to give. Pass a LocalToolRegistry, a Gateway, a "
-                "Client, a gateway's URL or the path of a config."
+                "Client, a gateway's URL, the path of a config or a list of functions."
             )
         self.gateway, self._parser = source, IntentParser(source)
 

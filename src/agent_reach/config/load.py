@@ -1,10 +1,11 @@
 """Finds the config file and the manifests, and gathers what they declare."""
 
 import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -46,6 +47,7 @@ class Config:
     is_fresh: bool = True  # read just now, not taken over from an earlier load
     revision: Revision = field(default_factory=Revision)
     changes: dict[str, tuple[ToolKeys, Source]] = field(default_factory=dict)  # published, by tool
+    functions: tuple[Callable[..., Any], ...] = ()  # tools that the program gave, not the files
     outbound: object = None  # made on first use by `Outbound.of`, a layer above
     cluster: object = None  # and by `Cluster.of`
 
@@ -111,6 +113,7 @@ def load(
     files_of: Config | None = None,
     revision: Revision | None = None,
     published: Published | None = None,
+    functions: Iterable[Callable[..., Any]] = (),
 ) -> Config:
     """Reads the files, or takes them as an earlier load found them, and lays a revision over them:
     by default the latest that was published. It blocks, also on PostgreSQL."""
@@ -133,6 +136,7 @@ def load(
         if issuer := root.at("issuers", name).parse(IssuerSettings):
             config.issuers[name] = issuer
     config.backends = {name: root.at("backends", name) for name in config.settings.backends}
+    _add_functions(config, files_of.functions if files_of else tuple(functions))
     _check_models(config)
     if config.settings.server.workers > 1 and os.name != "posix":
         root.at("server", "workers").fault("Several workers need Linux or macOS. Set it to 1.")
@@ -155,6 +159,26 @@ def load(
     if published or is_usable:
         _lay_over(config, config.published, revision)
     return config
+
+
+def of_functions(functions: Iterable[Callable[..., Any]]) -> Config:
+    """A config with no file: these tools, and every setting at its default."""
+    root = Source({}, File(Path(DEFAULT_CONFIG).absolute()), Report())
+    config = Config(root, Settings())
+    _add_functions(config, tuple(functions))
+    return config
+
+
+def _add_functions(config: Config, functions: tuple[Callable[..., Any], ...]) -> None:
+    """They are the backend `python`, which the file may declare, for its `overrides` say."""
+    config.functions = functions
+    if functions:
+        usual = {"type": "python", "prefix": False}
+        source = config.backends.get("python") or config.source.at("backends", "python")
+        written = source.value if isinstance(source.value, dict) else {}
+        if written.get("type", "python") != "python" or "module" in written:
+            source.fault("The name `python` is for the functions given as `tools`. Rename this backend.")
+        config.backends["python"] = source.rewritten(usual | written)
 
 
 def _check_models(config: Config) -> None:

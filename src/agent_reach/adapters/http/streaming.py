@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...config.settings import Limits
 from ...config.tool import StreamSettings
-from ...core import jsontext, verdicts
+from ...core import verdicts
 from ...core.chunks import Emitter
 from ...core.response import InvocationResponse
 from ...credentials.scrubber import Scrubber
@@ -21,7 +21,6 @@ _ACCEPTED = {
     "sse": "text/event-stream",
     "ndjson": "application/x-ndjson, */*;q=0.9",
 }
-_MAX_ERROR_BODY = 4_000
 _UNPROVEN = (
     "The backend ends its stream by closing the connection, so a cut would look the same. "
     "An operator can set stream.end_marker."
@@ -77,13 +76,7 @@ class Streaming(NamedTuple):
                 self.emitter.scrub_with(self.scrubber)
                 verdict = await _relay(connection, framing)
             except Broken as broken:
-                verdict = broken.verdict
-                assert verdict.error is not None
-                verdict.error.message = self.scrubber.scrub_text(verdict.error.message)
-                for key, value in verdict.error.details.items():
-                    verdict.error.details[key] = jsontext.bounded(
-                        self.scrubber.scrub_value(value), _MAX_ERROR_BODY
-                    )
+                verdict = broken.scrubbed(self.scrubber)
             return StreamedReply(reply.status, reply.headers, verdict=verdict)
 
     def _format(self, content_type: str | None) -> str | None:

@@ -1,62 +1,16 @@
 """A server that runs as a child process, and speaks on its standard input and output."""
 
 import asyncio
-import os
-import shutil
-import signal
-import sys
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import cast
 
-from ...config.source import under
 from ...core import verdicts
 from ...net.lines import Lines
 from ..base import Adapter
+from ..programs import KILL, TERMINATE, Program, signal_group
 from .link import DuplexLink, Failed, log, within
-from .settings import McpSettings, SecretArgument, revealed, text_or_secret
 
-# What programs need to run. Nothing else of the gateway's environment reaches a child.
-_INHERITED = {
-    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TEMP", "TMP"),
-    *("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK"),
-    *("APPDATA", "LOCALAPPDATA", "USERPROFILE", "USERNAME", "HOMEDRIVE", "HOMEPATH", "PROGRAMFILES"),
-    *("COMSPEC", "PATHEXT", "SYSTEMDRIVE", "SYSTEMROOT"),
-}
 _GRACE_S = 1
-
-
-class Program:
-    """How the server is started."""
-
-    def __init__(self, settings: McpSettings, backend: Adapter, folder: Path) -> None:
-        secrets = backend.secrets
-        self.folder = folder / os.path.expanduser(settings.cwd or "")
-        with under("command"):
-            self.words = [
-                secrets.reference(word.secret) if isinstance(word, SecretArgument) else str(word)
-                for word in settings.command or ()
-            ]
-        self.env = {}
-        for name, value in settings.env.items():
-            with under("env", name):
-                self.env[name] = text_or_secret(value, secrets)
-
-    async def prepare(self) -> tuple[list[str], dict[str, str]]:
-        env = {k: v for k, v in os.environ.items() if k in _INHERITED or k.startswith("LC_")}
-        env |= {name: await revealed(value) for name, value in self.env.items()}
-        name, *arguments = [await revealed(word) for word in self.words]
-        return [self._locate(name, env), *arguments], env
-
-    def _locate(self, name: str, env: dict[str, str]) -> str:
-        path = str(self.folder / os.path.expanduser(name)) if os.path.dirname(name) else name
-        found = shutil.which(path, path=env.get("PATH"))
-        if found is None:
-            raise OSError(f"there is no program {name!r}. Install it, or correct `command`")
-        if not self.folder.is_dir():
-            raise OSError(f"there is no folder {self.folder}. Correct `cwd`")
-        return found
 
 
 class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
@@ -94,20 +48,12 @@ class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
         try:
             self._stdin.close()
             await within(_GRACE_S, self._exited)
-            self._signal(signal.SIGTERM)
+            signal_group(self._process, TERMINATE)
             await within(_GRACE_S, self._exited)
         finally:
-            self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+            signal_group(self._process, KILL)
             await within(_GRACE_S, self._exited)
             self._process.close()
-
-    def _signal(self, number: int) -> None:
-        assert self._process is not None
-        with suppress(OSError):  # nothing is left of it
-            if sys.platform == "win32":
-                self._process.kill()
-            else:
-                os.killpg(self._process.get_pid(), number)
 
     def _note(self, line: bytes) -> None:
         text = self.backend.secrets.scrub(line).decode(errors="replace").strip()[:300]

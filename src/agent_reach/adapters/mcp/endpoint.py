@@ -15,8 +15,9 @@ from ..base import Adapter
 from ..http.judge import judge_status
 from ..http.settings import check_url
 from ..http.wire import check_header
+from ..programs import revealed, text_or_secret
 from .link import Failed
-from .settings import McpSettings, revealed, text_or_secret
+from .settings import McpSettings
 
 _TOKEN_LENGTH = 16
 _CHALLENGE = b"www-authenticate"

@@ -12,8 +12,9 @@ from ...credentials.refusals import judge_missing
 from ...credentials.secrets import SecretUnavailable
 from ...net.message import HttpRequest
 from ..base import Adapter
+from ..programs import Program
 from . import protocol
-from .child import ChildLink, Program
+from .child import ChildLink
 from .endpoint import Endpoint
 from .link import FOREVER_S, Call, Failed, Link, within
 from .protocol import HANDSHAKE_VERSIONS, STATELESS_VERSION, RpcError, part

@@ -5,16 +5,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from ...config.settings import BackendSettings, Count, Positive, Section, Text, TlsSettings
-from ...credentials.secrets import Secret, Secrets
 from ...credentials.settings import CredentialSettings
+from ..programs import SecretArgument
 
 Feature = Literal["elicitation", "sampling", "roots"]
 # Not roots: a server may take them in place of the folders that the operator gave it.
 _DEFAULT_FEATURES: list[Feature] = ["elicitation", "sampling"]
-
-
-class SecretArgument(Section):
-    secret: Text
 
 
 class McpSettings(BackendSettings, kw_only=True):
@@ -52,17 +48,3 @@ class RequestSettings(Section, kw_only=True):
     """The `request` of a tool that an MCP backend serves."""
 
     tool: Text
-
-
-def is_reference(text: str) -> bool:
-    return text.startswith(("env:", "file:", "vault:")) and not text.startswith("file://")
-
-
-def text_or_secret(value: str | int | bool, secrets: Secrets) -> str | Secret:
-    if isinstance(value, str):
-        return secrets.reference(value) if is_reference(value) else value
-    return str(value).lower()
-
-
-async def revealed(value: str | Secret, wait_s: float | None = None) -> str:
-    return value if isinstance(value, str) else await value.fetch(wait_s)

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ...adapters.mcp.settings import is_reference
+from ...adapters.programs import is_reference
 from ...audit.log import audited
 from ...config.load import Config
 from ...credentials.outbound import Outbound

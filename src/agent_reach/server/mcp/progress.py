@@ -1,4 +1,4 @@
-"""A call's chunks as progress notifications. Its result still holds all the data, since a model reads that."""
+"""A call's chunks as progress notifications. The result, which a model reads, still holds all the data."""
 
 from typing import Any
 

@@ -1,0 +1,201 @@
+"""Runs a program for each call, with no shell."""
+
+import asyncio
+import errno
+import signal
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ...config.load import Config
+from ...config.source import Source, SpecError, under
+from ...config.tool import StreamSettings
+from ...core import jsontext, verdicts
+from ...core.binary import binary
+from ...core.chunks import Emitter
+from ...core.handler import Effect
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...credentials.scrubber import SCRUBBED
+from ...credentials.secrets import SecretUnavailable
+from ...mapping.selector import MISSING
+from ...mapping.template import Template, check_names
+from ...resilience.instances import Instance
+from ..base import Adapter, Binding, Sender
+from ..framing import Broken, Framing, stream_settings
+from ..http.content import Malformed, read_content
+from ..programs import Program
+from .run import Run
+from .settings import CommandSettings, RequestSettings
+from .words import Line, Unsendable
+
+_MAX_SHOWN = 4_000
+_MAX_WARNING = 1_000
+
+
+class CommandAdapter(Adapter):
+    settings_type = CommandSettings
+    keeps_time = can_stream = True
+
+    def __init__(self, name: str, settings: CommandSettings, source: Source, config: Config) -> None:
+        super().__init__(name, settings, source, config)
+        self.instances = [Instance(name, 1, settings)]
+        self._program = Program(settings, self, config.folder, desktop=False)
+        self._words = [word if isinstance(word, str) else "[secret]" for word in self._program.words]
+        self._label = f"The program of the backend {name!r}"
+        self._runs: set[Run] = set()
+
+    def default_timeout_ms(self, effect: Effect) -> int:
+        return 60_000
+
+    def bind(self, tool: Binding) -> Sender:
+        parsed = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
+        settings, stream = parsed or RequestSettings(), stream_settings(tool.spec)
+        with under("request", "args"):
+            line = Line(self._words, settings.args)
+            check_names(line.names, tool.arguments)
+        with under("request", "stdin"):
+            stdin = Template(settings.stdin)
+            check_names(stdin.names, tool.arguments)
+        if set(settings.ok_statuses) & set(settings.refused_statuses):
+            raise SpecError("A status is ok or refused, not both. Remove one.", "request", "refused_statuses")
+
+        async def send(call: InvocationRequest) -> InvocationResponse:
+            try:
+                words = line.fill(call.arguments)
+            except Unsendable as error:
+                return verdicts.refused("invalid_arguments", str(error))
+            given = call.arguments if settings.stdin == "$" else stdin.fill(call.arguments)
+            content = None if given is None or given is MISSING else jsontext.as_text(given).encode()
+            env = {"AGENT_REACH_CALL_ID": call.call_id}  # the key of a `keyed` tool
+
+            async def read(run: Run) -> InvocationResponse:
+                if stream and call.emitter:
+                    return await self._stream(run, settings, stream, call.emitter)
+                return await self._collect(run, settings, is_read=tool.effect == "read")
+
+            # A program is ended at its timeout, and not left to run on for a late answer.
+            timeout_s = None if stream else call.attempt_timeout_s - call.listen_s
+            return await self._run(call, words, env, content, timeout_s, read)
+
+        return Sender(f"run {self._words[0]} on {self.name}", send)
+
+    async def _run(
+        self,
+        call: InvocationRequest,
+        words: list[str],
+        env: dict[str, str],
+        stdin: bytes | None,
+        timeout_s: float | None,
+        read: Callable[[Run], Awaitable[InvocationResponse]],
+    ) -> InvocationResponse:
+        run, has_started = Run(), False
+        self._runs.add(run)
+        run.gone.add_done_callback(lambda _: self._runs.discard(run))
+        try:
+            async with asyncio.timeout(timeout_s):
+                command, inherited = await self._program.prepare(call.credential_wait_s)
+                await run.start(command + words, inherited | env, self._program.folder, stdin)
+                has_started = True
+                return await read(run)
+        except TimeoutError:
+            return verdicts.timed_out(self.name, timeout_s or 0)
+        except (OSError, ValueError) as error:
+            if has_started:
+                raise
+            if isinstance(error, OSError) and error.errno == errno.E2BIG:
+                return verdicts.refused("too_large", "The arguments are too long for a command. Send less.")
+            message = self.secrets.scrub_text(f"{self._label} can't be started: {error}.")
+            return verdicts.never_sent("backend_unavailable", message)
+        finally:
+            run.stop()
+
+    async def _collect(self, run: Run, settings: RequestSettings, *, is_read: bool) -> InvocationResponse:
+        pieces, room = list[bytes](), self.limits.reply_bytes
+        async for piece in run.output():
+            if (room := room - len(piece)) >= 0:
+                pieces.append(piece)
+            elif is_read:  # a write is left to finish
+                break
+        if (room >= 0 or not is_read) and (failed := self._failure(run, settings, pieces)):
+            return failed
+        if room < 0:
+            limit = f"{self.limits.reply_bytes:,} bytes (limits.reply_bytes)"
+            return verdicts.unreadable("too_large", f"{self._label} wrote over {limit}. Ask for less.")
+        try:
+            data, changed = await self._data(b"".join(pieces), settings)
+        except (Malformed, jsontext.TooDeep) as error:
+            code = "unexpected_result" if isinstance(error, Malformed) else "too_large"
+            return verdicts.unreadable(code, f"{self._label} wrote output that can't be read: {error}.")
+        verdict = self._success(run, data)
+        verdict.warnings += [SCRUBBED] * changed
+        return verdict
+
+    async def _data(self, output: bytes, settings: RequestSettings) -> tuple[Any, bool]:
+        if settings.output == "json":
+            return await read_content(output, "application/json", self.secrets, self.limits.nesting)
+        clean = self.secrets.scrub(output)
+        try:
+            return clean.decode(), clean != output
+        except UnicodeError:  # bytes intact are better than text with holes
+            return binary(clean, "application/octet-stream"), clean != output
+
+    async def _stream(
+        self, run: Run, settings: RequestSettings, stream: StreamSettings, emitter: Emitter
+    ) -> InvocationResponse:
+        usual = "ndjson" if settings.output == "json" else "lines" if stream.end_marker else "text"
+        format = usual if stream.format == "auto" else stream.format
+        framing, run.on_life = Framing(emitter, format, stream.end_marker, self.limits), emitter.alive
+        try:
+            async for piece in run.output():
+                if not framing.saw_marker:  # its exit status has the last word
+                    await framing.feed(piece)
+            if failed := self._failure(run, settings, []):
+                return failed
+            await framing.end(is_proven=True)
+        except Broken as broken:
+            return broken.scrubbed(self.secrets)
+        return self._success(run, None)
+
+    def _success(self, run: Run, data: Any) -> InvocationResponse:
+        verdict = verdicts.applied(data)
+        if run.status:
+            verdict.warnings.append(f"The program exited with status {run.status}.")
+        if errors := self._ending(run.errors, _MAX_WARNING):
+            verdict.warnings.append(f"The program wrote to standard error: {errors}")
+        return verdict
+
+    def _failure(self, run: Run, settings: RequestSettings, output: list[bytes]) -> InvocationResponse | None:
+        status = run.status
+        if status is None or status in settings.ok_statuses:
+            return None
+        details: dict[str, Any] = {"body": self._ending(run.errors, _MAX_SHOWN)}
+        if written := self._ending(b"".join(output), _MAX_SHOWN):
+            details["output"] = written
+        if status < 0:
+            message = f"{self._label} was ended by signal {-status} ({signal.strsignal(-status)})."
+            return verdicts.in_doubt("backend_error", message, **details)
+        message = f"{self._label} exited with status {status}. Read what it wrote."
+        if status in settings.refused_statuses:
+            return verdicts.refused("backend_error", message, exit_status=status, **details)
+        return verdicts.tool_error(message, exit_status=status, **details)
+
+    def _ending(self, content: bytes | bytearray, length: int) -> str:
+        """Scrubbed before it is cut, or the cut could leave half a secret."""
+        clean = self.secrets.scrub(bytes(content)).strip()
+        if len(clean) > length:  # from the start of a line, if one is in reach
+            clean = "…".encode() + (clean[-length:].partition(b"\n")[2] or clean[-length:])
+        return clean.decode(errors="replace")
+
+    async def start(self) -> None:
+        try:
+            await self._program.prepare(5)
+        except OSError as error:
+            self.source.at("command").warn(self.secrets.scrub_text(f"Its tools will fail: {error}."))
+        except SecretUnavailable:
+            pass  # reported with all the others
+
+    async def close(self) -> None:
+        for run in (runs := list(self._runs)):
+            run.stop()
+        if runs:
+            await asyncio.wait([run.gone for run in runs], timeout=5)

@@ -1,0 +1,95 @@
+"""How a backend's program is started and ended, and what of the gateway's environment it gets."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from ..config.settings import Section, Text
+from ..config.source import under
+from ..credentials.secrets import Secret, Secrets
+from .base import Adapter
+
+TERMINATE, KILL = signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)
+
+# What programs need to run. Nothing else of the gateway's environment reaches a child.
+_INHERITED = {
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TEMP", "TMP"),
+    *("APPDATA", "LOCALAPPDATA", "USERPROFILE", "USERNAME", "HOMEDRIVE", "HOMEPATH", "PROGRAMFILES"),
+    *("COMSPEC", "PATHEXT", "SYSTEMDRIVE", "SYSTEMROOT"),
+}
+_DESKTOP = {"DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK"}
+
+
+class SecretArgument(Section):
+    secret: Text
+
+
+class ProgramSettings(Protocol):
+    env: dict[str, str | int | bool]
+    cwd: str | None
+
+    @property
+    def command(self) -> Sequence[str | int | SecretArgument] | None: ...
+
+
+class Program:
+    """With `desktop`, it can also reach the user's screen and SSH agent."""
+
+    def __init__(
+        self, settings: ProgramSettings, backend: Adapter, folder: Path, *, desktop: bool = True
+    ) -> None:
+        secrets = backend.secrets
+        self._inherited = _INHERITED | _DESKTOP if desktop else _INHERITED
+        self.folder = folder / os.path.expanduser(settings.cwd or "")
+        with under("command"):
+            self.words = [
+                secrets.reference(word.secret) if isinstance(word, SecretArgument) else str(word)
+                for word in settings.command or ()
+            ]
+        self.env = {}
+        for name, value in settings.env.items():
+            with under("env", name):
+                self.env[name] = text_or_secret(value, secrets)
+
+    async def prepare(self, wait_s: float | None = None) -> tuple[list[str], dict[str, str]]:
+        env = {k: os.environ[k] for k in os.environ if k in self._inherited or k.startswith("LC_")}
+        env |= {name: await revealed(value, wait_s) for name, value in self.env.items()}
+        name, *arguments = [await revealed(word, wait_s) for word in self.words]
+        return [self._locate(name, env), *arguments], env
+
+    def _locate(self, name: str, env: dict[str, str]) -> str:
+        path = str(self.folder / os.path.expanduser(name)) if os.path.dirname(name) else name
+        found = shutil.which(path, path=env.get("PATH"))
+        if found is None:
+            raise OSError(f"there is no program {name!r}. Install it, or correct `command`")
+        if not self.folder.is_dir():
+            raise OSError(f"there is no folder {self.folder}. Correct `cwd`")
+        return found
+
+
+def signal_group(process: asyncio.SubprocessTransport, number: int) -> None:
+    with suppress(OSError):  # nothing is left of it
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.get_pid(), number)
+
+
+def is_reference(text: str) -> bool:
+    return text.startswith(("env:", "file:", "vault:")) and not text.startswith("file://")
+
+
+def text_or_secret(value: str | int | bool, secrets: Secrets) -> str | Secret:
+    if isinstance(value, str):
+        return secrets.reference(value) if is_reference(value) else value
+    return str(value).lower()
+
+
+async def revealed(value: str | Secret, wait_s: float | None = None) -> str:
+    return value if isinstance(value, str) else await value.fetch(wait_s)
