@@ -31,26 +31,34 @@ _RESERVED_TYPES = {
 
 def create_adapter(name: str, source: Source, config: Config) -> Adapter | None:
     """None if the backend is too faulty to build; the faults are then on the report."""
-    kind = source.at("type").value
-    if not isinstance(kind, str) or kind not in _TYPES:
-        if not isinstance(kind, str):
-            problem = f"The backend {name!r} needs a `type`."
-        elif kind in _RESERVED_TYPES:
-            problem = f"Backends of type {kind!r} are not supported by this version."
-        else:
-            problem = f"Unknown backend type {kind!r}."
-        source.at("type").fault(problem + did_you_mean(str(kind), _TYPES))
-        return None
-    module, _, attribute = _TYPES[kind].partition(":")
-    try:
-        adapter: type[Adapter] = getattr(import_module(module, __name__), attribute)
-    except ModuleNotFoundError as error:
-        source.at("type").fault(f"This type needs the module {error.name}. Install the extra `{kind}`.")
-        return None
-    settings = source.parse(adapter.settings_type)
     with source.catching():
+        adapter = _of_type(name, source.at("type").value)
+        settings = source.parse(adapter.settings_type)
         return adapter(name, _for_this_worker(settings, config), source, config) if settings else None
     return None
+
+
+def _of_type(name: str, kind: object) -> type[Adapter]:
+    if isinstance(kind, str) and kind in _TYPES:
+        module, _, attribute = _TYPES[kind].partition(":")
+        try:
+            adapter: type[Adapter] = getattr(import_module(module, __name__), attribute)
+        except ModuleNotFoundError as error:
+            message = f"This type needs the module {error.name}. Install the extra `{kind}`."
+            raise SpecError(message, "type") from None
+        return adapter
+    from .plugins import added_types, load_added  # it reads every package's metadata
+
+    added = added_types()
+    if not isinstance(kind, str):
+        problem = f"The backend {name!r} needs a `type`."
+    elif kind in _RESERVED_TYPES:
+        problem = f"Backends of type {kind!r} are not supported by this version."
+    elif kind in added:
+        return load_added(kind)
+    else:
+        problem = f"Unknown backend type {kind!r}."
+    raise SpecError(problem + did_you_mean(str(kind), [*_TYPES, *sorted(added)]), "type")
 
 
 def _for_this_worker(settings: BackendSettings, config: Config) -> BackendSettings:
@@ -64,5 +72,6 @@ def _for_this_worker(settings: BackendSettings, config: Config) -> BackendSettin
     return replace(
         settings,
         max_concurrency=settings.max_concurrency // workers,
+        max_streams=max(settings.max_streams // workers, 1),
         max_queue=-(-settings.max_queue // workers),
     )

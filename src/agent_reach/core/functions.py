@@ -34,5 +34,8 @@ def tool(function: Any = None, /, **keys: Any) -> Any:
 
 def keys_of(function: Any) -> dict[str, Any] | None:
     """None if it has no `@tool`."""
-    keys = getattr(function, _MARK, None) if callable(function) else None
+    try:
+        keys = getattr(function, _MARK, None) if callable(function) else None
+    except Exception:  # a proxy, such as Flask's `request`
+        return None
     return keys if type(keys) is dict else None

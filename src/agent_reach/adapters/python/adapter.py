@@ -14,7 +14,7 @@ from msgspec import field
 
 from ...config.load import Config
 from ...config.settings import BackendSettings, Positive, Section, Text
-from ...config.source import Source, SpecError
+from ...config.source import Report, Source, SpecError
 from ...config.tool import ToolSpec
 from ...core import jsontext, verdicts
 from ...core.chunks import Emitter, Stopped
@@ -92,9 +92,12 @@ class PythonAdapter(Adapter):
 
     def _operation(self, name: str) -> list[Operation]:
         function, keys = self._function(name), keys_of(self._members.get(name)) or {}
-        written = replace(self.source.lenient(), value=keys)
-        if written.parse(Override) is None:
-            problems = " ".join(fault.message for fault in written.report.faults + written.report.warnings)
+        written = Source(keys, self.source.file, Report())
+        try:
+            written.parse(Override)
+        except ValueError as error:
+            written.fault(f"{error}. Give JSON values.")
+        if problems := " ".join(fault.message for fault in written.report.faults):
             raise SpecError(f"In the @tool of {name}: {problems}")
         own = {"description": function.description, "input_schema": function.schema}
         return [Operation(name, "write", own | keys | {"request": {"function": name}})]
