@@ -1,4 +1,8 @@
-"""Commands, whose library is asyncio's subprocess, and Python functions, which are simply called."""
+"""Commands, whose library is asyncio's subprocess, and Python functions, whose library is msgspec.
+
+A function's direct call includes a round trip through JSON, as every other adapter's has its wire format.
+The function itself only builds its records, which takes less time than encoding them.
+"""
 
 import asyncio
 import json
@@ -37,14 +41,17 @@ async def books_later(count: int):
 
 @asynccontextmanager
 async def python(function, direct, folder):
-    """The function only builds its records, so all the rest is the gateway's."""
+
+    async def as_json(count):
+        return msgspec.json.decode(msgspec.json.encode(await direct(count)))
+
     backend = {
         "type": "python",
         "module": __name__,
         "functions": [function],
         "overrides": {"*": {"effect": "read"}},
     }
-    calls = (Call(f"up.{function}", {"count": count}, partial(direct, count)) for count in COUNTS.values())
+    calls = (Call(f"up.{function}", {"count": count}, partial(as_json, count)) for count in COUNTS.values())
     yield Case({"backends": {"up": backend}}, *calls)
 
 

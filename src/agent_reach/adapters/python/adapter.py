@@ -6,7 +6,6 @@ import logging
 import os
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
