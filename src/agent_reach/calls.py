@@ -135,6 +135,14 @@ class Calls:
             return await self._record(row, for_operator=True)
         return await self._services.records.answer(call_id) or _not_found()
 
+    async def count_waiting(self) -> dict[str, int]:
+        """The calls that wait for a person, counted up to 1,000. Raises `StoreUnavailable`."""
+        store = self._ledger.store
+        return {
+            status: len(await store.newest(_STATES[status], None, None, 1000)) if store.exists() else 0
+            for status in ("pending", "unknown")
+        }
+
     async def status(self, call_id: str) -> str | None:
         """As the ledger has it. It asks no backend."""
         with suppress(StoreUnavailable):

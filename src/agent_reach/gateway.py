@@ -7,7 +7,7 @@ from functools import partial
 from math import inf
 from time import monotonic
 from types import TracebackType
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import asdict
 
@@ -59,6 +59,9 @@ from .telemetry.recorder import Recorder
 from .telemetry.records import Records
 from .work.queue import WorkQueue
 from .work.table import WorkTable
+
+if TYPE_CHECKING:
+    from .insights.report import Insights
 
 
 class Gateway:
@@ -319,6 +322,12 @@ class Gateway:
         """The call as it then stands. It was stopped only if its code is `cancelled`."""
         return await self.jobs.cancel(call_id, self.caller, user)
 
+    async def insights(self, /, **query: object) -> "Insights":
+        """What the calls of the last `window_s` seconds suggest. It changes nothing."""
+        from .insights.report import insights
+
+        return await insights(self.records, self.registry, query)
+
     async def tools(
         self,
         format: str | None = None,
@@ -430,6 +439,7 @@ class Gateway:
             "ledger": {"status": "ok" if self._ledger.store.working else "down"},
             "dns": {"status": "ok", **asdict(self.outbound.network.resolver.figures)},
             "search": self.finder.health(),
+            **self.recorder.health(),
             "backends": backend_health(backends),
         }
         if self.cluster.is_shared:

@@ -48,11 +48,12 @@ ACCESS = {
         "POST /v1/calls/{call_id}/cancel",
     ],
     "caller or operator, with a scope of its own": [
+        "GET /metrics",
         *(f"{method} /v1/backends/{{name}}/instances/{{id}}" for method in ("PUT", "DELETE")),
     ],
     "operator": [
         "GET /v1/audit",
-        *("GET /v1/records", "GET /v1/stats"),
+        *("GET /v1/records", "GET /v1/stats", "GET /v1/insights"),
         "GET /v1/calls",
         *("GET /v1/runs", "GET /v1/runs/{run_id}"),
         *(f"POST /v1/runs/{{run_id}}/{verb}" for verb in ("retry", "dismiss")),

@@ -93,8 +93,11 @@ async def test_a_marker_appears_nowhere_after_a_suite_of_failures(tmp_path, back
         marked("reviewed", fallback=["manual_review"], **quick),
     ]
     api = {"credential": {"type": "bearer", "secret": "env:BACKEND_TOKEN"}, "breaker": {"min_calls": 9999}}
-    with Backend() as hook:
+    with Backend() as hook, Backend() as receiver:
+        receiver.default = reply({})
         sections = {"callers": {"bot": {"key": "env:BOT_KEY"}}, "notify": {"webhook": hook.url}}
+        sections["logs"] = {"format": "json", "level": "debug", "calls": True}
+        sections["traces"] = {"url": receiver.url, "headers": {"x-api-key": "env:BACKEND_TOKEN"}}
         mapped = {"tool": "down", "arguments": {"pin": "$.code"}}
         sections["policies"] = [
             {"name": "p", "match": {"action_type": "act"}, "target": "reviewed", "fallback": [mapped]}
@@ -158,12 +161,13 @@ async def test_a_marker_appears_nowhere_after_a_suite_of_failures(tmp_path, back
                 assert operator(*arguments)
             records = server.request("GET", "/v1/records?limit=1000", key=OPERATOR)[1]["records"]
             assert len(records) > 100 and "you_sent" in str(records)  # they are compressed in their file
-            said += [*records, server.request("GET", "/v1/stats", key=OPERATOR)]
-            for path in ("/healthz", "/openapi.json", "/v1/tools"):
+            said += [*records, operator("stats"), operator("insights", "--json")]
+            for path in ("/metrics", "/healthz", "/openapi.json", "/v1/tools"):
                 said += [server.request("GET", path, key=key) for key in (KEY, OPERATOR)]
             files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
             said.append(server.stderr())
-        said += [seen.body for seen in hook.seen]
+        said += [seen.body for seen in hook.seen + receiver.seen]
+        assert all(sign in str(said) for sign in ("execute_tool read", "agent_reach.calls", "# TYPE"))
 
     assert operator("review", held, "--approve")  # in another process, after the first has gone
     assert [seen.json for seen in backend.at("/held")] == [GIVEN | {"name": "Ann"}]

@@ -36,7 +36,8 @@ class Worker(Running):
         sent = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         self._connection.request(method, path, body and json.dumps(body), sent | (headers or {}))
         response = self._connection.getresponse()
-        return response.status, json.load(response)
+        text = response.read()
+        return response.status, json.loads(text) if text[:1] in (b"{", b"[") else text
 
 
 def workers_of(server):

@@ -12,4 +12,5 @@ if hasattr(os, "register_at_fork"):
 
 def new_call_id() -> str:
     """Call ids sort by time, which keeps an index on them compact. A new trace takes its call's id."""
-    return (time_ns() // 1_000_000 << 80 | _random.getrandbits(80)).to_bytes(16).hex()
+    ms, ns = divmod(time_ns(), 1_000_000)
+    return ((ms << 20 | ns) << 60 | _random.getrandbits(60)).to_bytes(16).hex()

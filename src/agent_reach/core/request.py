@@ -77,7 +77,7 @@ class InvocationRequest(CallOptions):
     parent_id: str = ""  # of the call on whose behalf it is made
     record: Any = None  # to which the stages add their notes; None if nothing is recorded
     judge: Any = None  # of an action's `expected_result`, which has the last word on the answer
-    sensitive: bool = False  # its tool has sensitive fields
+    sensitive: bool = False  # its tool has sensitive fields, or wants no payload recorded
     private: bool = False  # it may hold its parent's sensitive values under any name, so none is recorded
     started: float = 0.0
     marks: Any = None  # the sensitive fields of the call that this one stands in for

@@ -17,6 +17,7 @@ from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answe
 from .flows import FlowRoutes
 from .instances import InstanceRoutes
 from .mcp.http import McpEndpoint
+from .metrics import MetricsRoutes
 from .openapi import describe_api
 from .parsing import ParsingRoutes
 from .publishing import PublishingRoutes
@@ -26,7 +27,6 @@ from .routes import Route, Router
 from .search import SearchRoutes
 from .signin import SignIn
 
-_JSON = (b"content-type", b"application/json")
 _CALLING = re.compile(r"/v1/(?:tools/([^/]+)/invoke|execute|tool-calls)|/mcp/?").fullmatch
 
 
@@ -40,7 +40,7 @@ class App:
         for routes in (ActionRoutes, InstanceRoutes, ParsingRoutes, PublishingRoutes, SearchRoutes):
             self._rest += routes(gateway).routes
         self._rest += FlowRoutes(gateway).routes
-        self._rest += RecordRoutes(gateway).routes
+        self._rest += RecordRoutes(gateway).routes + MetricsRoutes(gateway).routes
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)
         self._rest.append(description)
@@ -64,7 +64,11 @@ class App:
         if reply is not None:
             if reply.status in (401, 403):
                 reply = self._sign_in.challenge(exchange, reply)
-            headers = [_JSON, (b"content-length", b"%d" % len(reply.body)), *reply.headers]
+            headers = [
+                (b"content-type", reply.content_type),
+                (b"content-length", b"%d" % len(reply.body)),
+                *reply.headers,
+            ]
             if self._gateway.draining:
                 headers.append((b"connection", b"close"))
             connection.hold_next_write = scope["method"] != "HEAD"  # the head leaves with the body

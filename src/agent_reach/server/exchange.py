@@ -28,6 +28,7 @@ class Reply(NamedTuple):
     body: bytes
     headers: tuple[tuple[bytes, bytes], ...] = ()
     wants_scopes: Sequence[str] = ()  # on a 403: a token with these would be let in
+    content_type: bytes = b"application/json"
 
 
 class Exchange:

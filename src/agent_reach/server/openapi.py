@@ -16,6 +16,7 @@ def describe_api(routes: list[Route]) -> dict[str, Any]:
     content = {
         t: {"content": {"application/json": {"schema": s}}} for t, s in zip(types, schemas, strict=True)
     }
+    content[str] = {"content": {"text/plain": {"schema": {"type": "string"}}}}
     paths: dict[str, Any] = {}
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = {

@@ -6,6 +6,7 @@ from typing import Any
 from ..core.jsontext import encode
 from ..core.response import CallFailed
 from ..gateway import Gateway
+from ..insights.report import Insights
 from ..telemetry.records import RecordPage
 from ..telemetry.stats import Stats
 from .exchange import Exchange, Reply, answer
@@ -17,6 +18,7 @@ class RecordRoutes:
         self.routes = [
             _query("/v1/records", gateway.records.search, "Search the records of calls.", RecordPage),
             _query("/v1/stats", gateway.records.stats, "The reach rate, and figures by tool.", Stats),
+            _query("/v1/insights", gateway.insights, "What the records suggest.", Insights),
         ]
 
 

@@ -21,6 +21,7 @@ else:
 
 BLOCK_BYTES = 256 * 1024
 ID = slice(7, 39)  # in a line
+CHAINED = b"link"  # among the hashes of a block with calls that belong together
 
 
 class Block:
@@ -44,6 +45,8 @@ class Block:
     def row(self) -> tuple[str, int, int, int, bytes, bytes]:
         first, last = (int(line[ID][:12], 16) for line in (min(self.lines), max(self.lines)))
         found = {key(*label) for label in self.labels}.union(*map(_keys_of, self.kinds))
+        if any(field != "user" for field, _ in self.labels):
+            found.add(CHAINED)
         keys, body = b"".join(found), zstd.compress(b"\n".join(self.lines), 1)
         return self.id, first, last, len(keys) + len(body), keys, body
 

@@ -91,12 +91,14 @@ class Figures(Struct, omit_defaults=True):
                 self.tally("callers", caller).add(tally)
                 self.tally("models", model or "").add(tally)
 
-    def add_notes(self, record: Record, tool: str) -> None:
+    def add_notes(self, record: Record, tool: str, *, hurried: bool) -> None:
         """What only some calls have."""
-        fell_back = len(record.steps) > 1 or (record.status == "degraded" and not record.replayed)
+        fell_back = len(record.steps) > 1 or bool(record.steps and record.status == "degraded")
         sums = {"cost": record.cost, "retries": record.retries, "trips": bool(record.tripped)}
         per_call = {"fallbacks": fell_back, "corrected": bool(record.corrections)}
-        _add(self.tally("tools", tool).sums, sums | per_call)
+        # A timeout that the caller shortened says nothing about the tool's own.
+        timeouts = 0 if hurried else sum(attempt.outcome == "timeout" for attempt in record.attempts)
+        _add(self.tally("tools", tool).sums, sums | per_call | {"timeouts": timeouts})
         for tally in (
             self.total,
             self.tally("callers", record.caller),

@@ -88,7 +88,7 @@ class Recorder:
                     and not (response and response.never_sent)
                 ):
                     record.cost = cost
-                if request.private or not keeps_payloads:
+                if request.private or not keeps_payloads or (record.steps and self._hides_a_target(record)):
                     payloads.withhold(record)
                 elif request.sensitive or request.marks:
                     payloads.redact(record, request, tool)
@@ -103,8 +103,10 @@ class Recorder:
                     (label, record.caller, record.model, record.status, record.code, nested, direct),
                     line,
                 )
-                if not direct or cost or record.corrections:
-                    journal.noted.add_notes(record, label)
+                if record.attempts or record.steps or record.cost or record.corrections:
+                    journal.noted.add_notes(
+                        record, label, hurried=bool(request.timeout_ms or request.policy_timeout_ms)
+                    )
                 if request.span_id and self.exporter:
                     self.exporter.add(record, request, tool)
                 if logs_calls:
@@ -114,6 +116,11 @@ class Recorder:
                 log.warning("Call %s was not recorded: %s", record.id, type(error).__name__)
 
         return finish
+
+    def _hides_a_target(self, record: Record) -> bool:
+        """A call that was passed on holds its targets' arguments and result."""
+        targets = (self.find(step.target) for step in record.steps)
+        return any(tool and tool.spec.record_payloads is False for tool in targets)
 
     def _label(self, tool: Tool) -> str:
         """A policy may match any action type that a caller makes up."""
@@ -167,6 +174,12 @@ class Recorder:
                 self.exporter.add(record, request, tool)
         if self._logs_calls:
             log_call(record)
+
+    def health(self) -> dict[str, dict[str, str]]:
+        working = {"records": self.journal.database.working}
+        if self.exporter:
+            working["traces"] = self.exporter.working
+        return {name: {"status": "ok" if works else "down"} for name, works in working.items()}
 
     async def close(self) -> None:
         if self.exporter:

@@ -1,0 +1,1 @@
+"""What the records suggest. Nothing here changes a config: a person decides."""
