@@ -118,3 +118,10 @@ def test_a_preview_fits_and_admits_any_cut(value, budget):
     preview = Preview(value, budget)
     assert len(encode(preview.value)) <= budget
     assert bool(preview.omitted) is (preview.value != value)
+
+
+@pytest.mark.parametrize("path", ["$.数据.书名", "$..书名", "$[?@.作者 == '简.奥斯汀'].书名"])
+async def test_a_path_may_have_chinese_names(tmp_path, backend, path):
+    backend.default = reply({"数据": {"书名": "爱玛", "作者": "简.奥斯汀"}})
+    async with embedded(tmp_path, backend.url, tool(output_profile={"data_path": path})) as gateway:
+        assert (await gateway.call("t")).data in ("爱玛", ["爱玛"])

@@ -10,6 +10,8 @@ from ..core import patterns
 MISSING: Final = object()
 
 _MEMBER = re.compile(r'\.([A-Za-z_]\w*)|\["([\w-]+)"\]', re.ASCII)
+# A quoted text, or a name after dots. The library reads only the first character of a name such as 读者.
+_SHORTHAND = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(\.?)\.([^\W\d]\w*)""")
 
 
 class Selector:
@@ -22,7 +24,7 @@ class Selector:
         import jsonpath_rfc9535
 
         try:
-            self._query = _environment().compile(path)
+            self._query = _environment().compile(_SHORTHAND.sub(_bracketed, path))
         except (jsonpath_rfc9535.JSONPathError, RecursionError) as error:
             raise SpecError(
                 f"{path!r} is not a JSONPath ({error}). Write it like $.items[0].id or $['odd-name']."
@@ -47,6 +49,10 @@ class Selector:
         if self.is_singular:
             return found[0] if found else MISSING
         return found
+
+
+def _bracketed(found: re.Match[str]) -> str:
+    return f"{found[1] * 2}['{found[2]}']" if found[2] and not found[2].isascii() else found[0]
 
 
 @cache
