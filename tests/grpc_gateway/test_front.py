@@ -15,6 +15,7 @@ import pytest
 import trustme
 
 from agent_reach.core.calls import OPTIONS
+from agent_reach.core.chunks import InvocationChunk
 from agent_reach.core.response import InvocationResponse
 
 from support.backend import Backend, Gate, reply, stall, wait_until
@@ -96,6 +97,8 @@ def test_the_proto_has_every_option_and_every_field_of_an_answer():
     assert set(types.InvocationRequest.DESCRIPTOR.fields_by_name) >= OPTIONS
     fields = set(InvocationResponse.__struct_fields__) - {"payload", "original"}
     assert set(types.InvocationResponse.DESCRIPTOR.fields_by_name) == fields | {"data_json"}
+    fields = set(InvocationChunk.__struct_fields__) - {"data"}
+    assert set(types.InvocationChunk.DESCRIPTOR.fields_by_name) == fields | {"data_json", "request_id"}
 
 
 def test_the_manuals_example_runs_with_grpcurl(tmp_path, server):
@@ -139,6 +142,17 @@ def test_only_health_answers_without_a_key(gateway, backend, id, key):
         assert check(health_pb2.HealthCheckRequest()).status == health_pb2.HealthCheckResponse.SERVING
         assert refusal(lambda: check(health_pb2.HealthCheckRequest(service="x"))).code().name == "NOT_FOUND"
     assert not backend.at(f"/{id}")
+
+
+def test_a_call_that_is_refused_unread_has_a_record(client, gateway, path):
+    with GatewayClient(gateway.grpc) as stranger:
+        trailers = dict(refusal(lambda: stranger.call("get")).trailing_metadata())
+    [detail] = Status.FromString(trailers["grpc-status-details-bin"]).details
+    unknown = client.types.InvocationResponse.FromString(detail.value)
+    operator = (path.parent / ".reach/operator.key").read_text().strip()
+    for answer in (unknown, client.invoke(b"\xff\xff", metadata=client.metadata)):
+        route = f"/v1/calls/{answer.call_id}"
+        wait_until(lambda: answer.error.code in str(gateway.request("GET", route, key=operator)))  # noqa: B023
 
 
 def test_a_key_in_the_metadata_is_the_same_key_as_rests(client, gateway, backend, id):

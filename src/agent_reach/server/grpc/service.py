@@ -70,20 +70,22 @@ class Service:
         """Ends the streams that would never end by themselves."""
         self._stopping.set_result(None)
 
-    async def _admit(self, context: ServicerContext) -> Exchange:
+    async def _admit(self, context: ServicerContext, *, is_call: bool = False) -> Exchange:
         """Metadata is HTTP's headers, so REST's rules read it."""
         # gRPC hides the authority. Host is checked to keep out web pages, which can't speak gRPC.
         headers = [(b"host", b"localhost")]
         headers += [(k.encode(), v.encode()) for k, v in context.invocation_metadata() if type(v) is str]
         exchange = Exchange({"headers": headers}, cast(Any, None), cast(Any, None))
-        if refusal := await self._authenticate(exchange):
+        if refusal := await self._authenticate(exchange, is_call):
             await self._refuse(context, refusal)
         return exchange
 
-    async def _authenticate(self, exchange: Exchange) -> InvocationResponse | None:
+    async def _authenticate(self, exchange: Exchange, is_call: bool) -> InvocationResponse | None:
+        """What was meant as a call gets a record."""
         caller = await self._authenticator.caller(exchange.headers)
         if isinstance(caller, InvocationResponse):
-            return stamped(caller)
+            unread = self._gateway.recorder.unread
+            return unread(caller, "", exchange.caller, exchange.headers) if is_call else stamped(caller)
         exchange.caller = caller
         return None
 
@@ -112,14 +114,14 @@ class Service:
         return cast(bytes, content)
 
     async def _invoke(self, _: object, context: ServicerContext) -> bytes:
-        exchange = await self._admit(context)
+        exchange = await self._admit(context, is_call=True)
         _, request = self._messages.request(await self._only_message(context), exchange)
         if isinstance(request, InvocationResponse):
             return self._messages.response(request)
         return self._messages.response(await self._gateway.invoke(_in_time(request, context)))
 
     async def _invoke_stream(self, _: object, context: ServicerContext) -> None:
-        exchange = await self._admit(context)
+        exchange = await self._admit(context, is_call=True)
         keys: dict[str, Any] = {}
         if exchange.add_key_to(keys) or keys:
             problem = (
@@ -148,7 +150,7 @@ class Service:
 
         async def take_requests() -> InvocationResponse | None:
             while await room.acquire() and (content := await context.read()) is not EOF:
-                if refusal := await self._authenticate(exchange):  # a stream can outlast its credential
+                if refusal := await self._authenticate(exchange, True):  # a stream can outlast its credential
                     return refusal
                 calls.create_task(serve(*self._messages.request(content, exchange)))
             return None
