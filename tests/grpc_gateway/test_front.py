@@ -211,6 +211,14 @@ def test_calls_on_one_stream_run_side_by_side_and_a_cut_one_ends_in_an_error(cli
     assert received[2].response.ok and as_answer(received[4].response)["error"]["details"]["chunks"] == 2
 
 
+def test_pieces_of_one_text_are_marked(client, backend, id):
+    backend.script(f"/{id}", streamed("你", "好", content_type="text/plain"))
+    request = client.request("tail", {"id": id})
+    *pieces, end = client.invoke_stream(iter([request]), metadata=client.metadata)
+    assert "".join(json.loads(piece.data_json) for piece in pieces if piece.partial) == "你好"
+    assert end.response.ok
+
+
 def test_a_stream_takes_more_requests_than_it_runs_at_once(client):
     requests = [client.request("nothing", request_id=str(n)) for n in range(250)]
     chunks = client.invoke_stream(iter(requests), metadata=client.metadata)

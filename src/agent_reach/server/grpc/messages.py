@@ -81,8 +81,10 @@ class Messages:
         return _serialised(self._response(**_fields(answer)))
 
     def chunk(self, request_id: str, chunk: InvocationChunk) -> bytes:
-        content = (
-            {"response": _fields(chunk.response)} if chunk.response else {"data_json": encode(chunk.data)}
+        content: dict[str, Any] = (
+            {"response": _fields(chunk.response)}
+            if chunk.response
+            else {"data_json": encode(chunk.data), "partial": chunk.partial}
         )
         kind = chunk.kind.upper()
         return _serialised(
