@@ -35,7 +35,9 @@ async def run(order, boundary):
         ledger, work = gateway.services.ledger.store, gateway.services.work.table
         ledger.insert, ledger.swap = dying(ledger.insert), dying(ledger.swap)
         work.insert, work.save = dying(work.insert), dying(work.save)
-        await gateway.call("f", {"order": order}, idempotency_key=order)
+        answer = await gateway.call("f", {"order": order}, idempotency_key=order)
+        if answer.status == "pending":  # a job
+            await gateway.wait(answer.call_id)
 
 
 Gateway.from_config(sys.argv[1])  # so that the forks find everything imported

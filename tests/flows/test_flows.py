@@ -354,3 +354,14 @@ async def test_a_store_that_fails_for_a_moment(tmp_path, backend, monkeypatch, f
             await until(g.runs.newest, lambda runs: not runs)
             answer = await g.call("f", ORDER, idempotency_key="k")
     assert (answer.ok, sent(backend)) == (True, ["a", "b"])
+
+
+async def test_cancelling_a_deferred_step_rolls_the_flow_back(tmp_path, backend):
+    declared = config(backend, flow(*"ab"), b={"backend": "down", "fallback": ["deferred_sync"]})
+    declared["backends"]["down"] = {"type": "http", "url": f"http://127.0.0.1:{free_port()}"}
+    async with Gateway.from_config(write_config(tmp_path, declared)) as g:
+        answer = await g.call("f", ORDER)
+        assert (answer.status, answer.side_effect) == ("pending", "unknown")
+        await g.cancel(answer.error.details["awaits"])
+        final = await ended(g, answer.call_id)
+    assert (final.error.details["failed"]["code"], sent(backend)) == ("cancelled", ["a", "undo_a"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.calls import Resolution
+from agent_reach.calls import CallQuery, Resolution
 from agent_reach.flows.review import RunQuery
 
 from .shop import NAMES, ended, flow, gateway, sent, steps_in, until
@@ -42,11 +42,30 @@ async def test_a_kill_at_each_boundary_on_postgres(tmp_path, backend, store_sect
     await kill_at_each_boundary(tmp_path, backend, "c", store_section)
 
 
+async def test_a_flow_that_is_a_job_is_not_lost_to_a_kill_before_its_first_step(tmp_path, backend):
+    survivor = gateway(tmp_path, backend, flow("a", background=True))
+    orders = await kill(tmp_path, "none")
+    async with survivor:
+
+        async def outcomes():
+            calls = await survivor.calls.newest(CallQuery(tool="f", limit=1000))
+            return [call for call in calls if "queued" in [event.what for event in call.timeline]]
+
+        jobs = await until(outcomes, lambda calls: all(call.status != "pending" for call in calls))
+    assert len(jobs) >= 8 and {job.status for job in jobs} == {"succeeded", "unknown"}
+    assert all(sent(backend, order) in ([], ["a"]) for order in orders)
+
+
+async def kill(folder, failing):
+    """The orders whose gateways were killed."""
+    doomed = [sys.executable, "-P", Path(__file__).with_name("doomed.py"), folder / "reach-config.yaml"]
+    killed = await asyncio.to_thread(subprocess.check_output, [*doomed, f"{failing} fails"], text=True)
+    return killed.splitlines()
+
+
 async def kill_at_each_boundary(tmp_path, backend, failing, sections):
     survivor = gateway(tmp_path, backend, flow(*NAMES), sections=sections)
-    doomed = [sys.executable, "-P", Path(__file__).with_name("doomed.py"), tmp_path / "reach-config.yaml"]
-    killed = await asyncio.to_thread(subprocess.check_output, [*doomed, f"{failing} fails"], text=True)
-    orders = killed.splitlines()
+    orders = await kill(tmp_path, failing)
     assert len(orders) >= 6 * len(NAMES.partition(failing)[0]) + 10
 
     async with survivor:

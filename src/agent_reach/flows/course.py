@@ -70,9 +70,10 @@ class Course:
                 await self._undo(step)
 
     async def _withdraw(self, call_id: str) -> None:
-        """A call of the chain that still awaits approval must not run after the rest is undone."""
+        """A call of the chain that is not yet sent must not run after the rest is undone."""
+        why = "its chain of calls was compensated"
         for row in await self._undos.passed_along(call_id):
-            await self._ledger.deny(row, "its chain of calls was compensated")
+            await self._ledger.stop(row, answers.denied(why), why)
             error = answers.current(row).error if row.is_open_run else None
             if error and not error.details.get("failed"):  # a flow that is rolling back needs its undos
                 await self._withdraw(error.details.get("awaits", ""))
@@ -146,11 +147,12 @@ class Course:
         if answer.status not in ("pending", "unknown"):
             return answer
         call.state = "pending" if answer.status == "pending" else "unknown"
-        call.side_effect, call.error = answer.side_effect, answer.error
+        held = answer.error and answer.error.code == "approval_pending"
+        # A job may be sent at any moment, and nothing tells the run until it has ended.
+        call.side_effect, call.error = answer.side_effect if held else "unknown", answer.error
         call.call_id, call.began = call.call_id or answer.call_id, call.began or self._ledger.clock()
         if answer.status == "unknown":
             raise _Stop("parked", f"the outcome of {what} is unknown", answer.call_id)
-        held = answer.error and answer.error.code == "approval_pending"
         raise _Stop("parked", f"{what} {'awaits approval' if held else 'has not ended'}", answer.call_id)
 
     def _end(self, call: Call, answer: InvocationResponse, what: str) -> None:

@@ -62,6 +62,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     marks: list[Mark] = []  # what is sensitive to the flow or to any of its tools
     own_marks: list[Mark] = []  # what the flow itself declares, which holds in every step
     trace: dict[str, Any] = {}
+    unattended: bool = False  # it began as a job or with an approval, when its caller had long been answered
     admitted: bool = False  # stored before its first write, so a run without it has done nothing
     steps: list[Step]
     state: RunState = "running"

@@ -19,7 +19,7 @@ from ..ledger.row import NEVER, Row, State
 from ..pipeline.stage import Services
 from ..redaction.marks import Marks
 from ..store.database import StoreUnavailable
-from ..work.item import Item, Outcome, done, later, park
+from ..work.item import Item, Outcome, done, park
 from .answers import answer_for, kept_in
 from .calling import Calling
 from .course import Course
@@ -61,6 +61,7 @@ class Runner:
             grant=request.caller.grant,
             hops=request.hops,
             outer=request.parent_id,
+            unattended=request.resumed,
             input=request.arguments,
             trace=trace.inherited(request),
             steps=steps,
@@ -108,12 +109,13 @@ class Runner:
         entry, loop = request.entry, self._services.keeper.loop
         self._waiting[run.id] = waiting = _Waiting(request, loop.create_future(), loop.create_future())
         try:
-            stored = await self.items.run(run.id, run, lane=run.tool, status=run.state)
-            if not (sent := stored and await self._ledger.mark_sent(entry.row)):
+            is_new = await self.items.run(run.id, run, lane=run.tool, status=run.state)
+            if not (sent := await self._ledger.mark_sent(entry.row)):
                 return answers.interrupted(entry.row)
             entry.row = sent
             waiting.sent.set_result(sent)
-            await asyncio.wait([waiting.answer], timeout=request.deadline - monotonic())
+            if is_new:  # or else a job or an approval got this far before a crash, and that run goes on
+                await asyncio.wait([waiting.answer], timeout=request.deadline - monotonic())
         except StoreUnavailable as error:
             return answers.store_unavailable(error)
         finally:
@@ -127,26 +129,29 @@ class Runner:
             await self._publish(sent, answer, ended=False, only_first=True)
         return answer
 
-    async def _abandon(self, run: Run) -> Outcome:
-        """Its caller may have been told that nothing was done, so that must stay true."""
-        await self._ledger.recover()
-        row = await self._ledger.store.get(run.id)
-        if row and row.state == "claimed":  # it may yet become `sent`
-            return later(1)
-        if row:
-            await self._publish(row, answers.interrupted(replace(row, state="claimed")), ended=True)
+    async def _admit(self, run: Run, row: Row | None) -> Outcome | None:
+        """For a run that has done nothing, and whose call no longer waits here. None if it may go on."""
+        if row is None or row.has_ended:
+            return done()
+        if row.state != "working":
+            return park(awaits=row.id)
+        if run.unattended:
+            return None
+        # Its caller may have been told that nothing was done, so that must stay true.
+        await self._publish(row, answers.interrupted(replace(row, state="claimed")), ended=True)
         return done()
 
     async def _handle(self, item: Item[Run]) -> Outcome:
         run, waiting = item.state, self._waiting.get(item.id)
         if waiting and (row := await waiting.sent):
-            run.admitted = True
             caller: Caller | None = waiting.request.caller
-        elif run.admitted:
-            row = await self._ledger.store.get(run.id)
-            caller = await self._services.callers.restore(run.caller, run.user, run.grant)
         else:
-            return await self._abandon(run)
+            await self._ledger.recover()
+            row = await self._ledger.store.get(run.id)
+            if not run.admitted and (outcome := await self._admit(run, row)):
+                return outcome
+            caller = await self._services.callers.restore(run.caller, run.user, run.grant)
+        run.admitted = True
 
         async def publish() -> InvocationResponse:
             nonlocal row
