@@ -139,10 +139,12 @@ class HttpAdapter(Adapter):
         key_header: str | None = None,
         sign: Signer | None = None,
         stream: StreamSettings | None = None,
+        read: Callable[[HttpReply, Scrubber], Awaitable[InvocationResponse | None]] | None = None,
     ) -> Handler:
         """A handler that sends what `build` makes of the arguments.
 
-        `key_header` and `sign` replace the backend's idempotency header and its credential.
+        `key_header` and `sign` replace the backend's idempotency header and its credential. `read` is for
+        a protocol inside the body: where it gives no verdict on a reply, the status does.
         """
         key_header = key_header or (self._settings.idempotency_header.lower() if effect == "keyed" else None)
         sign = sign or self.sign
@@ -208,6 +210,8 @@ class HttpAdapter(Adapter):
                 return verdicts.refused(
                     "backend_error", f"{message}. An operator must correct its URL.", status=401
                 )
+            if read and (said := await read(reply, scrubber)):
+                return said
             if not 200 <= reply.status < 300:
                 if reply.status == 401:
                     self.rejected(request, owner)

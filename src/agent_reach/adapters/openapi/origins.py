@@ -19,7 +19,6 @@ MAX_BYTES = 128 * 2**20  # for all the files of a document
 
 _FETCH_TIMEOUT_S = 60  # likewise
 _MAX_REDIRECTS = 5
-_SUFFIXES = (".json", ".yaml", ".yml")
 
 
 class Unreachable(Exception):
@@ -41,7 +40,8 @@ class LocalFiles:
     """Unless the operator names a `root`, references stay under the config's folder, or under the folder
     above the document's, where shared parts usually are."""
 
-    def __init__(self, config_folder: Path, spec: str, root: str | None) -> None:
+    def __init__(self, config_folder: Path, spec: str, root: str | None, suffixes: tuple[str, ...]) -> None:
+        self._suffixes = suffixes
         self._path = Path(os.path.abspath(config_folder / os.path.expanduser(spec)))
         self.uri = self._path.as_uri()
         self._seen: dict[Path, tuple[int, ...]] = {}
@@ -76,8 +76,9 @@ class LocalFiles:
             )
         # A Kubernetes volume links each file into a folder such as `..2030_01_31`.
         hidden = any(part[0] == "." and part[:2] != ".." for part in path.relative_to(root).parts)
-        if hidden or path.suffix.lower() not in _SUFFIXES:
-            raise Unimportable(f"{path} is hidden, or is not a .json, .yaml or .yml file. Rename it.")
+        if hidden or path.suffix.lower() not in self._suffixes:
+            kinds = f"{', '.join(self._suffixes[:-1])} or {self._suffixes[-1]}"
+            raise Unimportable(f"{path} is hidden, or is not a {kinds} file. Rename it.")
         return path
 
 

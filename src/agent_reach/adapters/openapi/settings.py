@@ -13,12 +13,15 @@ class SchemeSecret(Section, kw_only=True):
     username: str | None = None
 
 
-class OpenApiSettings(HttpSettings, kw_only=True):
+class DescribedSettings(HttpSettings, kw_only=True):
     spec: Text
     spec_root: Text | None = None
-    credentials: dict[str, Text | SchemeSecret] = field(default_factory=dict)
-    content_types: list[Text] = field(default_factory=list)
     prefix: bool = True
     include: list[Text] = field(default_factory=list)
     exclude: list[Text] = field(default_factory=list)
     overrides: dict[str, Any] = field(default_factory=dict)
+
+
+class OpenApiSettings(DescribedSettings, kw_only=True):
+    credentials: dict[str, Text | SchemeSecret] = field(default_factory=dict)
+    content_types: list[Text] = field(default_factory=list)

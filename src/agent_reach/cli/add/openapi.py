@@ -91,7 +91,8 @@ def openapi(
 def _read(path: Path, name: str, entry: dict[str, Any]) -> "tuple[Api, list[str]]":
     """What a backend with these keys would import, and the warnings about it."""
     from ...adapters import create_adapter
-    from ...adapters.openapi.adapter import UNREADABLE, OpenApiAdapter
+    from ...adapters.openapi.adapter import OpenApiAdapter
+    from ...adapters.openapi.described import UNREADABLE
     from ...config.load import Config
     from ...config.settings import Settings
     from ...config.source import File, Report, Source
