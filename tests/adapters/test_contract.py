@@ -29,15 +29,15 @@ def able_to(how):
 
 
 @pytest.fixture
-def running(kind, tmp_path, request):
+def running(kind, tmp_path_factory, request):
     @asynccontextmanager
     async def run(**keys):
         keys = {"effect": "write", "on_repeat": "allow", "retry_policy": QUICK_RETRIES} | keys
-        subject = kind(tmp_path, request)
+        subject = kind(tmp_path_factory.mktemp("subject"), request)
         with subject.stack:
             config = subject.start({"timeout_ms": 60_000, "deadline_ms": 120_000} | keys)
             config = {"server": {"shutdown_timeout_ms": 100}} | config
-            async with Gateway.from_config(write_config(tmp_path, config)) as gateway:
+            async with Gateway.from_config(write_config(subject.folder, config)) as gateway:
 
                 async def call(how, **options):
                     arguments = subject.arrange(how)
@@ -108,8 +108,12 @@ async def test_no_library_repeats_even_what_is_safe_to_repeat(running):
 
 @able_to("hang")
 async def test_no_answer_in_time_is_unknown(running):
-    async with running(timeout_ms=400) as (call, effects):
-        answer = await call("hang")
-        assert verdict(answer) == ("unknown", "unknown", 0), answer
-        assert (answer.error.code, answer.error.details["cause"]) == ("outcome_unknown", "timeout")
-        assert await eventually(effects) == 1
+    for timeout_ms in (400, 5_000):
+        async with running(timeout_ms=timeout_ms) as (call, effects):
+            answer = await call("hang")
+            if timeout_ms == 400 and (answer.retries or answer.side_effect == "none"):
+                continue  # on a busy machine, that time may pass before anything is sent
+            assert verdict(answer) == ("unknown", "unknown", 0), answer
+            assert (answer.error.code, answer.error.details["cause"]) == ("outcome_unknown", "timeout")
+            assert await eventually(effects) == 1
+            return

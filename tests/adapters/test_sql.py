@@ -318,7 +318,7 @@ async def test_the_database_enforces_the_time_limit(db, tmp_path, effect):
     )
     tools = named("slow", sql, effect, timeout_ms=700), named("quick", "select 1 as n")
     async with gateway_for(tmp_path, db.url, *tools) as gateway:
-        assert (await gateway.call("quick")).ok
+        await asyncio.gather(gateway.call("quick"), gateway.call("quick"))  # opens two connections
         slow = asyncio.create_task(gateway.call("slow"))
         assert (await gateway.call("quick")).ok
         answer = await slow

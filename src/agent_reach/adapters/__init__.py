@@ -18,14 +18,14 @@ _TYPES = {
     "mcp": ".mcp.adapter:McpAdapter",
     "openapi": ".openapi.adapter:OpenApiAdapter",
     "python": ".python.adapter:PythonAdapter",
+    "soap": ".soap.adapter:SoapAdapter",
     "sql": ".sql.adapter:SqlAdapter",
+    "xmlrpc": ".xmlrpc.adapter:XmlRpcAdapter",
 }
 _RESERVED_TYPES = {
     "a2a",
     "events",
     "reach",
-    "soap",
-    "xmlrpc",
 }
 
 

@@ -10,7 +10,10 @@ def binary(content: bytes, content_type: str) -> dict[str, str]:
 
 def bytes_of(value: dict[str, str]) -> bytes:
     """Raises `ValueError`."""
-    return base64.b64decode(value["data"], validate=True)
+    try:
+        return base64.b64decode(value["data"], validate=True)
+    except ValueError:
+        raise ValueError("A value is marked as base64, and is not. Correct its `data`.") from None
 
 
 def described(value: dict[str, str]) -> str:

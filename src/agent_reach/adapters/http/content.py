@@ -1,6 +1,7 @@
 """JSON, XML, text and binary bodies as one JSON value."""
 
 import asyncio
+import re
 from email.message import Message
 from functools import lru_cache
 from typing import Any, Literal
@@ -106,3 +107,14 @@ def _from_xml(body: bytes, charset: str | None, max_nesting: int) -> Any:
         return key, value
 
     return xmltodict.parse(body.decode(charset) if charset else body, postprocessor=within_depth)
+
+
+def xml_in(body: bytes, content_type: str | None) -> bytes:
+    """For an XML parser, which never sees the header that may alone name the charset. Raises `Malformed`."""
+    charset = kind_of(content_type)[1]
+    if not charset or charset == "utf-8" or re.match(rb"<\?xml[^>]{0,60}encoding", body):
+        return body
+    try:
+        return body.decode(charset).encode()
+    except (UnicodeError, LookupError):
+        raise Malformed(f"it is not {charset} text") from None

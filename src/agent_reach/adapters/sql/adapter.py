@@ -19,6 +19,7 @@ from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
 from ..http.judge import judge_failure
 from ..importing import Importer
+from ..programs import is_reference
 from . import free_form
 from .pool import Pool
 from .session import Job, Session
@@ -42,7 +43,7 @@ class SqlAdapter(Adapter):
         with under("password"):
             self._password = self.secrets.reference(settings.password) if settings.password else None
         self._url = self._target = self._kind = None
-        if settings.url.startswith(("env:", "file:", "vault:")):
+        if is_reference(settings.url):
             with under("url"):
                 self._url = self.secrets.reference(settings.url)
         else:
@@ -77,7 +78,7 @@ class SqlAdapter(Adapter):
                     await self._locate(call.credential_wait_s)
                 assert self._target and self._kind
                 if is_free:
-                    statement, values = free_form.statement_in(values, self._target.engine, read_only)
+                    statement, values = await free_form.statement_in(values, self._target.engine, read_only)
                 else:
                     statement = parse(self._target.engine, request.sql or self._kind.catalog, read_only)
                 if is_keyed:

@@ -1,11 +1,13 @@
 """The tools through which a caller writes its own SQL."""
 
+import asyncio
 from typing import Any
 
 from ..importing import Operation
 from .settings import Engine
 from .statement import Statement, Unrunnable, parse
 
+_INLINE_LENGTH = 4_000
 _ENGINE_NAMES = {"sqlite": "SQLite", "postgres": "PostgreSQL", "mysql": "MySQL", None: "SQL"}
 _STATEMENT = {
     "type": "object",
@@ -36,9 +38,13 @@ def operations(backend: str, engine: Engine | None, access: str) -> list[Operati
     ]
 
 
-def statement_in(arguments: dict[str, Any], engine: Engine, read_only: bool) -> tuple[Statement, Any]:
+async def statement_in(arguments: dict[str, Any], engine: Engine, read_only: bool) -> tuple[Statement, Any]:
     """The caller's statement and its values. Raises `Unrunnable`."""
-    statement, values = parse(engine, arguments["sql"], read_only), arguments.get("parameters") or {}
+    text, values = arguments["sql"], arguments.get("parameters") or {}
+    if len(text) < _INLINE_LENGTH:
+        statement = parse(engine, text, read_only)
+    else:
+        statement = await asyncio.to_thread(parse, engine, text, read_only)
     if missing := statement.names - values.keys():
         raise Unrunnable(f"The statement uses :{min(missing)}. Give its value in `parameters`.")
     if unused := values.keys() - statement.names:

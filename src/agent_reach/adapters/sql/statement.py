@@ -74,8 +74,8 @@ def _bindable(value: Any) -> Any:
     if is_binary(value):
         try:
             return bytes_of(value)
-        except ValueError:
-            raise Unrunnable("A value is marked as base64, and is not. Correct its `data`.") from None
+        except ValueError as error:
+            raise Unrunnable(str(error)) from None
     return jsontext.as_text(value) if isinstance(value, dict | list) else value
 
 

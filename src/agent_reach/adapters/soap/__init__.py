@@ -1,0 +1,1 @@
+"""SOAP backends, whose tools come from a WSDL."""

@@ -1,0 +1,122 @@
+"""An HTTP backend whose tools are the operations in its WSDL."""
+
+import re
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from msgspec import field
+
+from ...config.load import Config
+from ...config.settings import Section, Text
+from ...config.source import Source, SpecError, under
+from ...config.tool import ToolSpec
+from ...core.extras import from_extra
+from ...core.handler import Effect
+from ...core.nearest import did_you_mean
+from ...core.request import InvocationRequest
+from ...credentials.secrets import Secret
+from ..base import Binding, Sender
+from ..http.envelopes import envelope_sender
+from ..http.settings import check_url
+from ..importing import Operation
+from ..openapi.described import DescribedAdapter
+from ..openapi.loose import Unimportable
+from ..openapi.settings import DescribedSettings
+from ..programs import is_reference
+
+if TYPE_CHECKING:
+    from .messages import Messages
+
+_NAMES_A_SECRET = re.compile(r"(?i)(password|passwd|secret|token|api_?key)$").search
+
+
+class UsernameToken(Section, kw_only=True):
+    username: Text
+    password: Text
+    digest: bool = False
+
+
+class SoapSettings(DescribedSettings, kw_only=True):
+    port: Text | None = None
+    soap_headers: dict[str, Any] = field(default_factory=dict)
+    username_token: UsernameToken | None = None
+
+
+class SoapAdapter(DescribedAdapter):
+    settings_type = SoapSettings
+    suffixes = (".wsdl", ".xsd", ".xml")
+    can_stream = False
+    _settings: SoapSettings
+
+    def __init__(self, name: str, settings: SoapSettings, source: Source, config: Config) -> None:
+        super().__init__(name, settings, source, config)
+        try:
+            with from_extra("soap"):
+                import zeep  # noqa: F401
+        except ModuleNotFoundError as error:
+            raise SpecError(str(error), "type") from None
+        self._operations: dict[str, Messages] = {}
+        with under("soap_headers"):
+            self._soap_headers = self._with_references(settings.soap_headers)
+        with under("username_token", "password"):
+            token = settings.username_token
+            self._password = self.secrets.reference(token.password) if token else None
+
+    def _with_references(self, value: Any, *path: str) -> Any:
+        if isinstance(value, dict):
+            return {name: self._with_references(item, *path, name) for name, item in value.items()}
+        with under(*path):
+            is_secret = (isinstance(value, str) and is_reference(value)) or _NAMES_A_SECRET(path[-1])
+            return self.secrets.reference(str(value)) if is_secret else value
+
+    async def load(self, source: Source) -> None:
+        from .wsdl import read_service
+
+        settings = self._settings
+        service = await self.read_files(
+            partial(read_service, port=settings.port, url=settings.url, fixed=settings.soap_headers)
+        )
+        for warning in service.warnings:
+            source.at("spec").warn(warning)
+        declared = {name for operation in service.operations.values() for name in operation.header_names}
+        if unknown := settings.soap_headers.keys() - declared:
+            hint = did_you_mean(min(unknown), declared)
+            raise Unimportable(f"No operation has the header {min(unknown)!r} of `soap_headers`.{hint}")
+        try:
+            check_url(address := service.address)
+        except SpecError:
+            address = ""
+        self.point_at(address, source)
+        self._operations = service.operations
+        self.imported = self._importer.tools(
+            Operation(name, "write", messages.keys | {"request": {"operation": name}})
+            for name, messages in service.operations.items()
+        )
+
+    def assumed_effect(self, spec: ToolSpec) -> Effect:
+        return "write"
+
+    def bind(self, tool: Binding) -> Sender:
+        self.check_forwarding(tool.spec)
+        request = tool.spec.request or {}
+        if len(request) != 1 or not (messages := self._operations.get(str(request.get("operation")))):
+            raise SpecError(
+                "A SOAP backend's tools come from its WSDL. Change one in `overrides`.", "request"
+            )
+        complete = self._complete if self._soap_headers or self._password else None
+        send = envelope_sender(self, messages, tool.effect, self._settings.not_processed_statuses, complete)
+        return Sender(f"SOAP {request['operation']} on {self.name}", send)
+
+    async def _complete(self, call: InvocationRequest) -> dict[str, Any]:
+        from .messages import Completed
+
+        async def revealed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: await revealed(item) for name, item in value.items()}
+            return await value.fetch(call.credential_wait_s) if isinstance(value, Secret) else value
+
+        arguments = Completed(call.arguments)
+        arguments.headers = await revealed(self._soap_headers)
+        if token := self._settings.username_token:
+            arguments.token = token.username, await revealed(self._password), token.digest
+        return arguments
