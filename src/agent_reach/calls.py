@@ -1,4 +1,4 @@
-"""Calls in the ledger after their request: looking at them, deciding on them, and settling them."""
+"""Calls in the ledger after their request: looking at them, and deciding on them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -16,13 +16,13 @@ from .core.calls import stamped
 from .core.request import Label
 from .core.response import CallRecord, Event, InvocationResponse, failure
 from .ledger import answers
-from .ledger.row import NEVER, RUNNING, Row, State
+from .ledger.row import RUNNING, Row, State
 from .pipeline import shape
 from .pipeline.enrolment import JOB
 from .pipeline.following import followed
 from .pipeline.ledger import LEASE_GRACE_S, Entry
-from .pipeline.lookups import Reconciler
 from .pipeline.resuming import resumed
+from .pipeline.settling import settle
 from .pipeline.stage import Services
 from .store.database import StoreUnavailable
 
@@ -37,8 +37,6 @@ _STATES: dict[str, tuple[State, ...]] = {
     "succeeded": ("succeeded",),
     "failed": ("failed", "released"),
 }
-_MAX_LOOKUP_PAUSE_S = 3600
-_MAX_PENDING_PAUSE_S = 30
 
 
 class Decision(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -224,7 +222,7 @@ class Calls:
             claim = await self._ledger.approve(row, why, LEASE_GRACE_S)
             settled = claim and await self._conclude(claim, answer)
         else:
-            settled = row and await self._settle(row, answer, why)
+            settled = row and await settle(self._services, row, answer, why)
         return (
             await self._record(settled, for_operator=True)
             if settled
@@ -249,33 +247,6 @@ class Calls:
         record.arguments = await self._services.sealer.real_arguments(row) or record.arguments
         return record
 
-    async def look_up(self, row: Row) -> None:
-        """Starts the lookups of an unknown call, and sets the time of the next."""
-        if row.state == "linked":
-            if (await self._ledger.follow(row)).state == "linked":
-                await self._ledger.store.swap(self._ledger.steps.amend(row, due=self._ledger.clock() + 60))
-            return
-        tool, caller = self._services.registry().find(row.tool), await self._caller(row)
-        now = self._ledger.clock()
-        longest = _MAX_LOOKUP_PAUSE_S if row.state == "unknown" else _MAX_PENDING_PAUSE_S
-        pause = min(max(now - row.updated, 1), longest)
-        due = NEVER if tool and not (tool.spec.reconcile or tool.adapter.follows) else now + pause
-        if not await self._ledger.store.swap(self._ledger.steps.amend(row, due=due)):
-            return
-        self._services.keeper.watch(self._follow(row))
-        if tool and tool.spec.reconcile and caller and row.state == "unknown":
-            self._services.keeper.watch(self._reconcile(Reconciler(tool, self._services), row, caller))
-
-    async def _follow(self, row: Row) -> None:
-        await or_refusal(self._ledger.follow)(row)
-
-    async def _reconcile(self, reconciler: Reconciler, row: Row, caller: Caller) -> None:
-        if found := await reconciler.look_up(row, caller):
-            await or_refusal(self._settle)(row, found, "a lookup found its effect")
-
-    async def _caller(self, row: Row) -> Caller | None:
-        return await self._services.callers.restore(row.caller, row.user, row.caller_grant)
-
     async def _row(self, call_id: str) -> Row | None:
         if not self._ledger.store.exists():
             return None
@@ -286,11 +257,6 @@ class Calls:
     def _is_served(self, row: Row) -> bool:
         tool = self._services.registry().revision_of(row.tool, row.revision)
         return tool is not None and tool.revision == row.revision
-
-    async def _settle(self, row: Row, answer: InvocationResponse, why: str) -> Row | None:
-        if tool := self._services.registry().find(row.tool):
-            await self._services.cache.clear(tool.areas)
-        return await self._ledger.settle(row, answer, why)
 
     async def _answer(self, row: Row) -> InvocationResponse:
         answer = answers.current(row)

@@ -40,7 +40,7 @@ from .ledger.keeper import Keeper
 from .ledger.ledger import Ledger
 from .ledger.sealing import Sealer
 from .ledger.store import open_ledger
-from .pipeline import compose
+from .pipeline import compose, settling
 from .pipeline.enrolment import Enrolment
 from .pipeline.stage import Services
 from .registry.listing import each, listing
@@ -77,7 +77,7 @@ class Gateway:
         self._verbose = verbose
         store, kept = config.store, config.settings.ledger
         self._ledger = Ledger(open_ledger(store, kept), kept, store.now)
-        self._keeper = Keeper(self._ledger, lambda row: self.calls.look_up(row))
+        self._keeper = Keeper(self._ledger, lambda row: settling.look_up(self.services, row))
         sealer = Sealer(self.outbound.sealed)
         self.recorder = Recorder(config, lambda name: self.registry.find(name))
         self.records = Records(self.recorder, config.settings, lambda id: self.calls.status(id))

@@ -74,6 +74,13 @@ def test_without_a_server_the_command_sees_its_job_through(tmp_path, backend):
     assert (cli("call", "pay", cwd=tmp_path).returncode, len(backend.seen)) == (0, 1)
 
 
+async def test_a_program_that_leaves_at_once_still_has_its_job_run(tmp_path, backend):
+    for n in range(5):
+        async with embedded(tmp_path, backend.url, PAY) as gateway:
+            await gateway.call("pay", {"n": n})
+        assert len(backend.seen) == n + 1
+
+
 async def test_a_sent_write_is_not_called_cancelled(tmp_path, backend, store_section):
     backend.default = gate = Gate()
     async with embedded(tmp_path, backend.url, PAY, **store_section) as gateway:
@@ -235,6 +242,6 @@ async def test_an_action_passes_background_on(tmp_path, backend):
 )
 async def test_a_bad_setting_names_its_fix(tmp_path, keys, said):
     with pytest.raises(ConfigError) as raised:
-        async with embedded(tmp_path, "http://127.0.0.1:1", tool(**keys), tool("other")):
+        async with embedded(tmp_path, None, tool(**keys), tool("other")):
             pass
     assert said in str(raised.value)

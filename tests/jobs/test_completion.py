@@ -9,6 +9,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from agent_reach.calls import Resolution
+from agent_reach.redaction.marks import MASK
 
 from support.backend import Backend, Gate, drop, eventually, reply
 from support.gateways import config_for, embedded, serve, tool, write_config
@@ -113,6 +114,26 @@ async def test_what_cannot_be_followed_is_unknown(tmp_path, backend, first, then
         end = await gateway.wait((await gateway.call("export")).call_id)
         assert end.status == "unknown" and said in end.error.message
         assert code(await gateway.call("export")) == "outcome_unknown" and len(backend.at("/export")) == 1
+
+
+async def test_an_operator_can_end_the_wait(tmp_path, backend):
+    backend.default = ACCEPTED
+    async with embedded(tmp_path, backend.url, export(True)) as gateway:
+        id = (await gateway.call("export")).call_id
+        assert (await gateway.calls.resolve(id, Resolution(outcome="applied", data=1))).data == 1
+
+
+async def test_a_sensitive_argument_is_in_no_progress_or_result(tmp_path, backend):
+    backend.script("/export", reply({"of": "pin-123456"}, 202, location="/jobs/7"))
+    gate = Gate(reply({"state": "done", "of": "pin-123456"}))
+    backend.script("/jobs/7", reply({"percent": "checking pin-123456"}), gate)
+    async with embedded(tmp_path, backend.url, export(STATES, sensitive=["pin"], effect="read")) as gateway:
+        id = (await gateway.call("export", {"pin": "pin-123456"})).call_id
+        await eventually(lambda: len(backend.at("/jobs/7")) == 2)
+        assert (await gateway.get_call(id)).error.details["progress"] == f"checking {MASK}"
+        gate.open()
+        assert (await gateway.wait(id)).data["of"] == MASK
+        assert not any(b"pin-123456" in file.read_bytes() for file in tmp_path.glob(".reach/*.db*"))
 
 
 async def test_a_location_elsewhere_is_never_asked(tmp_path, backend):

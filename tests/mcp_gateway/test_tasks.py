@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from agent_reach.redaction.marks import MASK
+
 from .servers import CALLERS, FIXTURE, KEYS, PATIENT, Raw
 from support.backend import wait_until
 from support.gateways import node_environment, program, serve, write_config
@@ -16,6 +18,7 @@ JOBS = {
     "test_tool_with_task": {"background": {"needs_tasks": True, "after_ms": 3000}},
     **{name: {"background": True} for name in ("protocol_error_job", "confirm_delete", "multi_input")},
     "test_image_content": {"background": True},
+    "test_elicitation": {"background": True, "sensitive": ["message"]},
 }
 UPSTREAM = PATIENT | {"command": [*FIXTURE, "stdio"], "prefix": False, "overrides": JOBS, "shared": True}
 UPSTREAM["client_features"] = ["elicitation"]
@@ -91,6 +94,14 @@ def test_progress_media_and_cancelling(two_servers):
     reaching(client, id, "input_required")
     client.ask("tasks/cancel", taskId=id)
     assert "cancelled" in reaching(client, id, "completed")["result"]["content"][0]["text"]
+
+
+def test_a_stored_question_repeats_no_sensitive_argument(two_servers):
+    client = Raw(two_servers[0], KEYS["ANN_KEY"], TAKES_TASKS)
+    id = client.call("test_elicitation", {"message": "pin-123456"})["taskId"]
+    [question] = reaching(client, id, "input_required")["inputRequests"].values()
+    client.ask("tasks/cancel", taskId=id)
+    assert (question["method"], question["params"]["message"]) == ("elicitation/create", MASK)
 
 
 def test_a_client_without_tasks_is_not_left_with_a_question(two_servers):

@@ -30,7 +30,8 @@ class Changes:
             (watchers := self._watchers.setdefault(key, set())).add(changed)
             try:
                 value = await look()
-                if value is None or until(value) or monotonic() >= give_up or self.closed:
+                is_over = monotonic() >= give_up or (self.closed and not changed.done())
+                if value is None or until(value) or is_over:
                     return value
                 await asyncio.wait([changed], timeout=min(pause, give_up - monotonic()))
             finally:

@@ -10,6 +10,7 @@ from typing import Any
 from ..core.chunks import InvocationChunk
 from ..core.jsontext import bounded
 from ..core.peer import Json, Peer, Unanswered
+from ..core.request import InvocationRequest
 from ..ledger.row import Row
 from ..pipeline.completion import MAX_PROGRESS_BYTES
 from ..pipeline.enrolment import Job
@@ -23,10 +24,12 @@ _REPORT_EVERY_S = 0.25
 
 
 class JobPeer(Peer):
-    def __init__(self, services: Services, inputs: Kind[Json], row: Row, job: Job, *, private: bool) -> None:
+    def __init__(
+        self, services: Services, inputs: Kind[Json], row: Row, job: Job, request: InvocationRequest
+    ) -> None:
         self.capabilities, self.takes_tasks = job.capabilities, job.takes_tasks
         self.last_input, self.log_level, self.progress_token = 0.0, None, row.id
-        self._services, self._inputs, self._row, self._private = services, inputs, row, private
+        self._services, self._inputs, self._row, self._request = services, inputs, row, request
         self._news: dict[str, Any] = {}
         self._reporting: asyncio.Task[None] | None = None
         self._chunks = 0
@@ -36,13 +39,18 @@ class JobPeer(Peer):
     def notify(self, method: str, params: Json) -> None:
         if method != "notifications/progress":
             return
-        # A message has not been through redaction.
-        names = ("progress", "total") if self._private else ("progress", "total", "message")
-        report = {name: params[name] for name in names if name in params}
+        report = self._masked(
+            {name: params[name] for name in ("progress", "total", "message") if name in params}
+        )
         self._tell("progress", report)
         attendant = self._services.enrolment.attendants.get(self._row.id)
         if attendant and (token := attendant.peer.progress_token) is not None:
             attendant.peer.notify(method, report | {"progressToken": token})
+
+    def _masked(self, value: Json) -> Json:
+        """It will be stored, and may repeat a sensitive argument."""
+        redaction = self._request.redaction
+        return redaction.texts_in(value) if redaction else value  # type: ignore[no-any-return]
 
     async def take(self, chunk: InvocationChunk) -> None:
         if chunk.kind == "progress":
@@ -74,7 +82,9 @@ class JobPeer(Peer):
             raise Unanswered("it runs as a job, and only a client with the tasks extension can be asked then")
         keys = {secrets.token_hex(8): key for key in questions}  # a server may use its own in every round
         try:
-            await self._set_questions({ours: questions[key] for ours, key in keys.items()}, set())
+            await self._set_questions(
+                {ours: self._masked(questions[key]) for ours, key in keys.items()}, set()
+            )
             return {key: await self._answer_to(ours) for ours, key in keys.items()}
         except StoreUnavailable as error:
             raise Unanswered(f"the gateway's store is unavailable ({error})") from None

@@ -25,6 +25,7 @@ CANCEL = "cancel"  # the note with which an item is woken
 
 _LONGEST_PAUSE_S = 15
 _PREDECESSORS = 8
+_UNDELIVERED = ("queued", "sent")
 
 
 class Sending:
@@ -74,9 +75,8 @@ class Sending:
         older = await self.deferred.newest("", lane=item.lane, before=item.row.created, limit=_PREDECESSORS)
         for other in older:
             row = await self._ledger.store.get(other.id)
-            if row and row.state in ("queued", "sent"):
-                # One that turns unknown just now would be awaited for good.
-                return park(awaits=row.id, at_most_s=min(left_s, 600 if row.state == "queued" else 2))
+            if row and row.state in _UNDELIVERED:
+                return park(awaits=row.id, at_most_s=left_s)._replace(while_in=_UNDELIVERED)
         return later(FIRST_TRY_S) if len(older) == _PREDECESSORS else None
 
     async def _try(self, item: Item[Job], row: Row, why_expired: str) -> Entry | None:
@@ -99,7 +99,7 @@ class Sending:
             replace(row, due=self._ledger.clock() + tool.deadline_ms / 1000 + LEASE_GRACE_S)
         )
         entry.delivers = row.is_deferred
-        peer = JobPeer(self._services, self.inputs, row, item.state, private=bool(tool.marks_for(request)))
+        peer = JobPeer(self._services, self.inputs, row, item.state, request)
         request.peer, request.sink = peer, Sink(peer.take, collects=True)
         listening = asyncio.create_task(self._listen(item, entry, peer))
         try:

@@ -183,10 +183,13 @@ class Ledger:
         return await self.ask_backend(row) if is_open and self.ask_backend else row
 
     async def settle(self, row: Row, answer: InvocationResponse, why: str) -> Row | None:
-        """Ends an unknown outcome."""
-        return await self.change(
-            row, lambda row: self._settle(row, answer, why) if row.state == "unknown" else None
-        )
+        """Ends an unknown outcome, or the wait for work that a backend has accepted."""
+
+        def step(row: Row) -> Row | None:
+            is_open = row.state == "unknown" or (row.state == "working" and jobs.is_job(answers.current(row)))
+            return self._settle(row, answer, why) if is_open else None
+
+        return await self.change(row, step)
 
     def _settle(self, row: Row, answer: InvocationResponse, why: str) -> Row:
         # Its caller was told "unknown". Where twins may run, the next one gets this answer instead.

@@ -81,6 +81,10 @@ class Redaction:
     def text(self, text: str) -> str:
         return str(self._failure(text))
 
+    def texts_in(self, value: Any) -> Any:
+        """For a value whose keys are not the tool's fields."""
+        return _each_text(value, self.text, set())
+
     def _failure(self, value: Any) -> Any:
         try:
             return self._clean(value, as_words=True)

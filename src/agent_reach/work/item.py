@@ -2,9 +2,10 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from ..ledger.row import RUNNING, WAITING
 from .row import NEVER, WorkRow
 
 S = TypeVar("S")
@@ -21,6 +22,7 @@ class Outcome(NamedTuple):
     after_s: float = NEVER
     keep_s: float | None = None
     awaits: str = ""
+    while_in: Container[str] = WAITING + RUNNING  # the states of that call
     failed: bool = False
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Container, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -153,9 +153,9 @@ class WorkQueue:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def is_waiting(self, call_id: str) -> bool:
+    async def is_waiting(self, call_id: str, states: Container[str]) -> bool:
         row = await self._ledger.store.get(call_id)
-        return row is not None and row.is_awaited
+        return row is not None and row.is_awaited and row.state in states
 
     async def _call_is_changing(self, row: Row) -> None:
         """Should this process die between the change and the wake, the items still come due."""
