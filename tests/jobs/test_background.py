@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -73,12 +75,37 @@ def test_without_a_server_the_command_sees_its_job_through(tmp_path, backend):
     write_config(tmp_path, config_for(backend.url, PAY))
     assert (cli("call", "pay", cwd=tmp_path).returncode, len(backend.seen)) == (0, 1)
 
+    backend.default = reply({}, 429)
+    write_config(tmp_path, config_for(backend.url, PAY | {"fallback": ["deferred_sync"]}))
+    saved = json.loads(cli("call", "pay", '{"n": 2}', "--json", cwd=tmp_path).stdout)
+    assert saved["error"]["code"] == "deferred"
+    backend.default, refused = reply({}), len(backend.seen)
+    assert cli("job", saved["call_id"], "--wait", cwd=tmp_path).returncode == 0
+    assert len(backend.seen) == refused + 1
+
+
+def test_check_warns_of_a_webhook_that_could_not_be_signed(tmp_path):
+    write_config(tmp_path, {"jobs": {"webhooks": {"a": {"url": "env:NO_URL", "secret": "env:NO_SECRET"}}}})
+    assert "NO_SECRET" in cli("check", cwd=tmp_path).stdout
+
 
 async def test_a_program_that_leaves_at_once_still_has_its_job_run(tmp_path, backend):
     for n in range(5):
         async with embedded(tmp_path, backend.url, PAY) as gateway:
             await gateway.call("pay", {"n": n})
         assert len(backend.seen) == n + 1
+
+
+async def test_a_job_that_cannot_be_stored_is_refused_and_never_runs(tmp_path, backend):
+    async with embedded(tmp_path, backend.url, PAY) as gateway:
+        await gateway.wait((await gateway.call("pay", {"n": 1})).call_id)
+        with closing(sqlite3.connect(tmp_path / ".reach/work.db", 60, check_same_thread=False)) as other:
+            await asyncio.to_thread(other.execute, "BEGIN IMMEDIATE")
+            refused = await gateway.call("pay", {"n": 2}, idempotency_key="k")
+        assert (code(refused), refused.side_effect) == ("store_unavailable", "none")
+        again = await gateway.call("pay", {"n": 2}, idempotency_key="k")
+        assert not again.replayed and (await gateway.wait(again.call_id)).ok
+    assert [seen.json["n"] for seen in backend.seen] == [1, 2]
 
 
 async def test_a_sent_write_is_not_called_cancelled(tmp_path, backend, store_section):

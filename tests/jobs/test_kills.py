@@ -1,9 +1,10 @@
 """Real gateways, killed with SIGKILL. The backend's count is the judge."""
 
 import signal
+import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -98,6 +99,26 @@ def test_accepted_work_is_followed_though_its_gateway_dies_on_hearing_of_it(tmp_
     with serve(config) as server:
         wait_until(lambda: server.invoke("export", idempotency_key="k")["ok"])
     assert len(backend.at("/export")) == 1
+
+
+def test_a_paused_gateway_does_not_send_a_job_that_another_has_taken_over(tmp_path, backend):
+    guarded = PAY | {"precondition": {"tool": "look", "condition": "path == '/look'"}}
+    config = write_config(
+        tmp_path, config_for(backend.url, guarded, tool("look", path="/look", timeout_ms=120_000))
+    )
+    backend.script("/look", gate := Gate())
+    with serve(config) as paused, serve(config) as other, Client(other.url) as client:
+        id = paused.invoke("pay")["call_id"]
+        wait_until(lambda: backend.seen)
+        paused.process.send_signal(signal.SIGSTOP)
+        try:
+            with closing(sqlite3.connect(tmp_path / ".reach/work.db", 60)) as queue, queue:
+                queue.execute("UPDATE work SET due = 0")  # as if its lease had run out
+            assert client.wait(id, timeout_ms=60_000).ok
+        finally:
+            gate.open()
+            paused.process.send_signal(signal.SIGCONT)
+    assert (len(backend.at("/look")), len(backend.at("/pay"))) == (2, 1)
 
 
 def test_a_stop_lets_a_running_job_finish_and_leaves_the_rest_queued(tmp_path, backend):

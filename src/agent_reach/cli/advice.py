@@ -21,6 +21,9 @@ def advise(gateway: Gateway) -> None:
             backend.source.warn(
                 f"Each worker and node starts its own {backend.name!r}, so its memory isn't shared."
             )
+    for name, webhook in gateway.jobs.webhooks.items():
+        for reason in webhook.secrets.unavailable():
+            config.source.at("jobs", "webhooks", name).warn(f"{reason} Its events wait, and are tried again.")
     if store.database and not store.redis:
         config.source.at("store").warn(
             "Without store.redis, each node has its own rate limits, cache, sessions, stored results and "

@@ -77,20 +77,28 @@ def call(
 
             async def call_here(gateway: "Gateway") -> "InvocationResponse":
                 answer = await gateway.call(tool, value, **options)
-                is_job = answer.error and answer.error.code == "job_pending"  # nobody else is there to run it
-                if answer.status == "pending" and (wait or is_job):
-                    return await see_through(gateway, answer.call_id, options["user"])
-                return answer
+                return await see_through(gateway, answer, options["user"], wait=wait)
 
             response = common.with_gateway(config, call_here, caller=caller, verbose=verbose)
     finish(response, as_json and not stream, with_data=not stream)
 
 
-async def see_through(gateway: "Gateway", call_id: str, user: str | None) -> "InvocationResponse":
-    """Works on the queue until this call has ended, and finishes whatever else it has begun by then."""
-    gateway.services.work.takes_over = True
-    answer = await gateway.wait(call_id, user=user)
-    await gateway.services.work.drain(None)
+async def see_through(
+    gateway: "Gateway", answer: "InvocationResponse", user: str | None, *, wait: bool
+) -> "InvocationResponse":
+    """Works on the queue while the call is a job, since nobody else is there to; or, with `wait`, while it is
+    pending at all. Whatever else it has begun by then is finished too."""
+    from ..ledger.jobs import is_job
+
+    def goes_on() -> bool:
+        return answer.status == "pending" and (wait or is_job(answer))
+
+    if goes_on():
+        click.echo(f"note: No gateway is running, so this waits for the call {answer.call_id}.", err=True)
+        gateway.services.work.takes_over = True
+        while goes_on():
+            answer = await gateway.wait(answer.call_id, user=user, timeout_ms=500)
+        await gateway.services.work.drain(None)
     return answer
 
 

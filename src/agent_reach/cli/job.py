@@ -40,7 +40,7 @@ def job(
 
     async def look_here(gateway: "Gateway") -> "InvocationResponse":
         answer = await (gateway.cancel if cancel else gateway.get_call)(call_id, user=user)
-        return await see_through(gateway, call_id, user) if wait and answer.status == "pending" else answer
+        return await see_through(gateway, answer, user, wait=True) if wait else answer
 
     if client := find_client(config, url, embedded=bool(caller)):
         response = (client.cancel if cancel else client.get_call)(call_id, user=user)

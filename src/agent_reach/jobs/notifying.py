@@ -24,16 +24,16 @@ _FORGOTTEN_S = 86_400  # an unknown call can leave the ledger without a change
 class Notifying:
     def __init__(self, config: Config, services: Services, calls: Calls) -> None:
         self._services, self._calls, self._settings = services, calls, config.settings.jobs.webhooks
-        self._webhooks = {}
+        self.webhooks: dict[str, Webhook] = {}
         for name, settings in self._settings.items():
             with config.source.at("jobs", "webhooks", name).catching():
-                self._webhooks[name] = Webhook(Outbound.of(config), settings.url, settings.secret)
+                self.webhooks[name] = Webhook(Outbound.of(config), settings.url, settings.secret)
         services.work.register(WEBHOOK, Notice, self._notify, sealed=False)
 
     async def _notify(self, item: Item[Notice]) -> Outcome:
         notice, name, ledger = item.state, item.lane, self._services.ledger
         row = await ledger.wait(notice.call_id, lambda row: row.is_awaited or row.has_ended, 0.1)
-        if row is None or name not in self._webhooks:
+        if row is None or name not in self.webhooks:
             return done()
         answer = answers.current(row)
         if answer.status in ("pending", notice.told):  # a call that was passed on has its target's id
@@ -43,7 +43,7 @@ class Notifying:
             return later(1)
         record.arguments = UNSET
         event = {"type": f"call.{record.status}", "timestamp": answers.timestamp(row.updated), "data": record}
-        problem = await self._webhooks[name].post(f"{row.id}-{record.status}", encode(event))
+        problem = await self.webhooks[name].post(f"{row.id}-{record.status}", encode(event))
         if problem and item.attempts < self._settings[name].max_retries:
             return retry(backoff(item.attempts, self._settings[name].backoff_ms / 1000, _LONGEST_PAUSE_S))
         if problem:

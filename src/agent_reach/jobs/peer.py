@@ -50,7 +50,7 @@ class JobPeer(Peer):
     def _masked(self, value: Json) -> Json:
         """It will be stored, and may repeat a sensitive argument."""
         redaction = self._request.redaction
-        return redaction.texts_in(value) if redaction else value  # type: ignore[no-any-return]
+        return redaction.texts_in(value) if redaction else value
 
     async def take(self, chunk: InvocationChunk) -> None:
         if chunk.kind == "progress":

@@ -25,7 +25,7 @@ class Jobs:
         self._services, self._ledger, self._calls = services, services.ledger, calls
         self._sending, self._following = Sending(services, self._stop), Following(services)
         self.hear = or_refusal(self._following.hear)
-        Notifying(config, services, calls)
+        self.webhooks = Notifying(config, services, calls).webhooks
 
     @or_refusal
     async def cancel(self, call_id: str, caller: Caller, user: str | None) -> InvocationResponse:

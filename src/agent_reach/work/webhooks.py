@@ -42,11 +42,11 @@ def is_signed(secret: str, headers: Mapping[bytes, bytes], body: bytes) -> bool:
 class Webhook:
     def __init__(self, outbound: Outbound, url: str, secret: str) -> None:
         """`url` may be a reference, as `secret` must. Raises `SpecError`."""
-        self._outbound, self._secrets = outbound, outbound.secrets()
+        self._outbound, self.secrets = outbound, outbound.secrets()
         with under("url"):
-            self._url = checked_url(url) if "://" in url else self._secrets.reference(url)
+            self._url = checked_url(url) if "://" in url else self.secrets.reference(url)
         with under("secret"):
-            self._secret = self._secrets.reference(secret)
+            self._secret = self.secrets.reference(secret)
 
     async def post(self, id: str, body: bytes) -> str | None:
         """Why it was not taken; None if it was."""
@@ -57,5 +57,5 @@ class Webhook:
             }
             reply = await fetch(self._outbound.guard(url), "POST", url, headers, body)
         except (SpecError, TransportFailure, SecretUnavailable) as error:
-            return self._secrets.scrub_text(str(error))
+            return self.secrets.scrub_text(str(error))
         return None if 200 <= reply.status < 300 else f"it answered HTTP {reply.status}"
