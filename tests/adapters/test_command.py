@@ -11,7 +11,7 @@ from test_docs import blocks
 from agent_reach import ConfigError, Gateway
 
 from support.backend import eventually
-from support.gateways import ROOT, write_config
+from support.gateways import ROOT, cli, write_config
 from support.streams import read
 
 WORDS = ["printf", "[%s]"]
@@ -187,6 +187,21 @@ async def test_output_that_waits_in_the_pipe_after_the_exit_is_all_read(gateway)
             if count % 30_000 == 0:
                 await asyncio.sleep(0.3)
     assert count == 100_000
+
+
+def test_a_program_has_real_pipes_and_no_other_descriptor(tmp_path):
+    script = "echo hm > /dev/stderr; cat /dev/stdin > /dev/stdout; ls /dev/fd/"
+    backends = {"up": {"type": "command", "command": ["sh", "-c", script]}}
+    tools = [{"name": "t", "backend": "up", "effect": "read", "request": {"stdin": "in\n"}}]
+    done = cli("call", "t", "--config", write_config(tmp_path, {"backends": backends, "tools": tools}))
+    assert done.stdout == '"in\\n0\\n1\\n2\\n3\\n"\n' and done.stderr.endswith("standard error: hm\n")
+
+
+async def test_a_program_that_is_stopped_and_exits_with_0_is_no_success(gateway, tmp_path):
+    async with gateway("trap 'exit 0' TERM; touch ready; sleep 600 & wait") as reach:
+        call = asyncio.create_task(reach.call("t"))
+        await eventually((tmp_path / "ready").exists)
+    assert "was stopped" in (await call).error.message
 
 
 async def test_the_pages_example_runs(tmp_path):

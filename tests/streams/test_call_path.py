@@ -119,9 +119,10 @@ async def test_before_the_first_chunk_a_stream_retries_redirects_and_falls_back(
         data, end = await read(reach.stream("t"))
         assert (data, end.retries) == ([1, 2], 1)
         stream = reach.stream("t")
-        assert (await anext(stream)).data == 3
+        assert (first := await anext(stream)).data == 3
         gate.open()
         assert ([chunk async for chunk in stream], stream.response.status) == ([], "degraded")
+        assert first.call_id == stream.response.call_id
 
 
 async def test_an_end_that_proves_nothing_is_admitted(gateway, backend):
@@ -156,13 +157,13 @@ async def test_leaving_a_read_ends_it_upstream_and_frees_its_slot(gateway, backe
 
 
 async def test_a_streamed_write_outlives_its_reader_and_is_replayed_whole(gateway, backend):
-    backend.default = streamed("1\n" * 20, gate := pause(), "2\n")
+    backend.default = streamed("[]\n" * 20, gate := pause(), "2\n")
     async with gateway(method="POST") as reach:
         async with reach.stream("t", idempotency_key="k") as stream:
-            await anext(stream)
+            (await anext(stream)).data.append("the reader's own")
         gate.open()
         data, end = await read(reach.stream("t", idempotency_key="k"))
-        assert (data, end.replayed, end.side_effect) == ([1] * 20 + [2], True, "applied")
+        assert (data, end.replayed, end.side_effect) == ([[]] * 20 + [2], True, "applied")
         assert (await reach.call("t", idempotency_key="k")).data == data
     assert len(backend.seen) == 1
 
@@ -234,6 +235,33 @@ async def test_chunks_are_redacted_and_shaped_as_results_are(gateway, backend, m
     assert live == whole.data == [{"pin": "[redacted]", "note": "was [redacted]"}] * 2
 
 
+async def test_a_reply_that_is_labelled_as_text_does_not_get_around_shaping(gateway, backend):
+    backend.default = streamed('{"a":1,', '"hidden":2}', content_type="text/plain")
+    async with gateway(output_profile={"fields": ["a"]}) as reach:
+        assert (await read(reach.stream("t")))[0] == [{"a": 1}]
+
+
+async def test_a_compressed_stream_comes_in_bounded_chunks(gateway, backend):
+    backend.default = reply(gzip.compress(b"x" * 2**22), content_type="text/plain", content_encoding="gzip")
+    async with gateway() as reach:
+        sizes = [len(chunk.data) async for chunk in reach.stream("t")]
+    assert sum(sizes) == 2**22 and max(sizes) <= 2**18
+
+
+async def test_a_long_stream_that_probes_a_breaker_does_not_keep_it_open(gateway, backend):
+    backend.script("/plain", drop)
+    backend.script("/t", Flood(10_000))
+    plain = tool("plain", path="/plain", retry_policy={"max_retries": 0})
+    async with gateway(plain, timeout_ms=500, api={"breaker": {"min_calls": 1, "open_ms": 1}}) as reach:
+        assert not (await reach.call("plain")).ok
+        await asyncio.sleep(0.01)
+        async with reach.stream("t") as stream:
+            await anext(stream)
+            while not (answer := await reach.call("plain")).ok:
+                assert answer.error.code == "circuit_open"
+                await asyncio.sleep(0.05)
+
+
 async def test_text_with_sensitive_fields_is_redacted_whole(gateway, backend):
     backend.default = streamed("hunt", 'er22 {"pin":', '\n"4711"}', content_type="text/plain")
     async with gateway(sensitive=["pin"]) as reach:
@@ -246,6 +274,7 @@ async def test_text_with_sensitive_fields_is_redacted_whole(gateway, backend):
     [
         ({"cache": {"ttl_ms": 5}}, "not cached"),
         ({"stream": {"format": "text", "end_marker": "x"}}, "an event or a line"),
+        ({"stream": {"format": "text"}, "output_profile": {"fields": ["a"]}}, "Only values"),
         ({"stream": {"formt": "sse"}}, "format"),
     ],
 )

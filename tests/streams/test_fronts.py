@@ -121,6 +121,18 @@ async def test_a_gateway_that_dies_mid_stream_is_no_success(tmp_path, backend):
     assert len(backend.seen) == 2
 
 
+def test_a_shutdown_cuts_a_stream_that_outlasts_it_without_a_traceback(tmp_path, backend):
+    backend.default = streamed("1\n", pause())
+    config = config_for(backend.url, *TOOLS, server={"shutdown_timeout_ms": 100})
+    with serve(write_config(tmp_path, config)) as server:
+        next(chunks := Client(server.url).stream("t"))
+        server.process.terminate()
+        with pytest.raises(CallFailed, match="incomplete"):
+            next(chunks)
+        server.process.wait()
+        assert "ASGI" not in server.stderr()
+
+
 def test_the_wire_is_plain_server_sent_events(server):
     server.backend.default = streamed("1\n")
     with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:

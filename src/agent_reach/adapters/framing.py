@@ -1,8 +1,9 @@
 """Cuts a backend's stream of bytes into chunks: events, lines, text or bytes."""
 
+import asyncio
 import codecs
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..config.settings import Limits
 from ..config.source import SpecError
@@ -14,6 +15,7 @@ from ..credentials.scrubber import Scrubber
 from ..net.lines import Events, Lines
 
 _MAX_ERROR_BODY = 4_000
+_MAX_PIECE_BYTES = 256 * 1024
 _BY_LINE = ("sse", "ndjson", "lines")
 
 
@@ -32,11 +34,30 @@ class Broken(Exception):
         return self.verdict
 
 
-def stream_settings(spec: ToolSpec) -> StreamSettings | None:
-    settings = StreamSettings() if spec.stream is True else spec.stream or None
-    if settings and settings.end_marker and settings.format in ("text", "bytes"):
-        raise SpecError("An end marker is an event or a line. Use sse, ndjson or lines.", "stream", "format")
-    return settings
+class Reading(NamedTuple):
+    format: str
+    end_marker: str | None
+    needs_values: bool  # the tool judges or shapes its result, which a piece of text would get around
+
+
+def stream_settings(spec: ToolSpec) -> Reading | None:
+    """Raises `SpecError`."""
+    if (settings := StreamSettings() if spec.stream is True else spec.stream) is False:
+        return None
+    profile = spec.output_profile
+    shapes = profile.success_indicator or profile.data_path or profile.fields is not None
+    return checked(Reading(settings.format, settings.end_marker, bool(shapes or spec.transform.response)))
+
+
+def checked(reading: Reading) -> Reading:
+    if reading.format in ("text", "bytes") and (reading.end_marker or reading.needs_values):
+        what = (
+            "An end marker is an event or a line"
+            if reading.end_marker
+            else "Only values can be judged or shaped"
+        )
+        raise SpecError(f"{what}. Set stream.format to sse, ndjson or lines.", "stream")
+    return reading
 
 
 class Framing:
@@ -65,7 +86,14 @@ class Framing:
         except LookupError:
             raise _unreadable(f"its charset {jsontext.excerpt(charset)} is unknown") from None
 
-    async def feed(self, piece: bytes, *, final: bool = False) -> None:
+    async def feed(self, content: bytes) -> None:
+        for start in range(0, len(content), _MAX_PIECE_BYTES):  # a compressed reply comes in large pieces
+            if start:
+                await asyncio.sleep(0)
+            if not self.saw_marker:
+                await self._feed(content[start : start + _MAX_PIECE_BYTES])
+
+    async def _feed(self, piece: bytes, *, final: bool = False) -> None:
         self._emitter.alive()
         if self._format == "bytes":
             await self._emitter.bytes(piece, self._content_type)
@@ -86,7 +114,7 @@ class Framing:
         """`is_proven`: the transport says that nothing is missing, as a closed connection can't."""
         if self.saw_marker:
             return
-        await self.feed(b"", final=True)
+        await self._feed(b"", final=True)
         is_sse = self._format == "sse"
         if (self._mid_line and (is_sse or not is_proven)) or (self._events.is_begun and not is_proven):
             raise _cut("in the middle of an event" if is_sse else "in the middle of a line")

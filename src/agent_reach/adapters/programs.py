@@ -1,6 +1,5 @@
 """How a backend's program is started and ended, and what of the gateway's environment it gets."""
 
-import asyncio
 import os
 import shutil
 import signal
@@ -73,12 +72,12 @@ class Program:
         return found
 
 
-def signal_group(process: asyncio.SubprocessTransport, number: int) -> None:
+def signal_group(pid: int, number: int) -> None:
     with suppress(OSError):  # nothing is left of it
         if sys.platform == "win32":
-            process.kill()
+            os.kill(pid, number)
         else:
-            os.killpg(process.get_pid(), number)
+            os.killpg(pid, number)
 
 
 def is_reference(text: str) -> bool:

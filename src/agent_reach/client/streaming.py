@@ -53,6 +53,7 @@ class Chunks:
         count = self.last.seq + 1
         assert response.error is not None
         response.tool, response.call_id = tool, self.last.call_id
+        response.error.message = f"The stream is incomplete. {response.error.message}"
         response.error.details["chunks"] = count
         return InvocationChunk(call_id=response.call_id, seq=count, kind="end", response=response)
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .response import InvocationResponse
 
@@ -26,12 +27,13 @@ class InvocationChunk(Struct, kw_only=True, omit_defaults=True):
 class Sink:
     """A caller that takes a call's chunks as they come. The backend waits for as long as `take` does."""
 
-    __slots__ = ("_seq", "_take", "collects", "has_data", "is_open")
+    __slots__ = ("_seq", "_take", "call_id", "collects", "has_data", "is_open")
 
     def __init__(self, take: Callable[[InvocationChunk], Awaitable[None]], *, collects: bool = False) -> None:
         self._take = take
         self._seq = 0
         self.collects = collects  # it wants the whole result in the answer as well
+        self.call_id = ""  # set where a substitute gives the chunks
         self.has_data = False
         self.is_open = True  # a write outlives its caller, and its chunks then go nowhere
 
@@ -39,6 +41,7 @@ class Sink:
         if self.is_open:
             self.has_data |= kind == "data"
             self._seq += 1
+            call_id = self.call_id or call_id
             await self._take(
                 InvocationChunk(call_id=call_id, seq=self._seq - 1, kind=kind, data=data, partial=partial)
             )
@@ -51,7 +54,7 @@ class Sink:
                 is_list = collected and type(data) is list
                 for piece in data if is_list else [data]:
                     await self.put(response.call_id, "data", piece, partial=collected and not is_list)
-            response.payload = None
+            response = replace(response, payload=None)  # its record keeps the data
         await self._take(
             InvocationChunk(call_id=response.call_id, seq=self._seq, kind="end", response=response)
         )

@@ -51,7 +51,10 @@ def decode(text: bytes, max_nesting: int = MAX_NESTING) -> Any:
 
 
 def check_nesting(text: bytes, max_nesting: int) -> None:
-    if text.count(b"{") + text.count(b"[") > max_nesting and _deeper_than(text, max_nesting):
+    # Counting spares a short text the measuring, and would only delay it for a long one.
+    if (len(text) > 2**16 or text.count(b"{") + text.count(b"[") > max_nesting) and _deeper_than(
+        text, max_nesting
+    ):
         raise TooDeep(max_nesting)
 
 

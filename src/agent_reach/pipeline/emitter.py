@@ -9,7 +9,7 @@ from typing import Any
 from ..core import verdicts
 from ..core.binary import binary
 from ..core.chunks import Emitter, Kind, Stopped
-from ..core.jsontext import encode
+from ..core.jsontext import copied, encode
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..credentials.pieces import BytePieces, ValuePieces
@@ -35,7 +35,7 @@ class AttemptEmitter(Emitter):
         self._is_read = tool.effect == "read"
         self._owes_whole = self._sink is None or self._sink.collects
         # The ledger replays a result, and a session's later calls may bind it.
-        keeps = self._owes_whole or tool.ledgered or request.session_id
+        keeps = self._owes_whole or request.entry or request.session_id
         self._kept: list[Any] | None = [] if keeps else None
         self._content_type: str | None = None  # None: values
         self._withheld = False
@@ -92,7 +92,9 @@ class AttemptEmitter(Emitter):
             self._stop(judged)
         self._data_count += 1
         if self._kept is not None:
-            self._keep(value, len(encode(value)) + 1)
+            self._keep(
+                copied(value) if self._sink else value, len(encode(value)) + 1
+            )  # a reader may change its own
         if not self._sink:
             return
         if self._redaction or self._projection.steps:

@@ -32,8 +32,9 @@ def stage(tool: Tool, services: Services) -> Stage | None:
             return first
         request.marks = carried(tool.marks_for(request), substitutes)
         # A stage above may need the whole result: the ledger to store it, or the cache to share it.
-        live = tool.streams and not tool.ledgered
-        handover = Handover(request, services, request.sink if live else None)
+        if sink := request.sink if tool.streams and not request.entry else None:
+            sink.call_id = sink.call_id or request.call_id
+        handover = Handover(request, services, sink)
         handover.failed(tool.name, first)
         for name, mapping in substitutes:
             if name == DEFERRED_SYNC:

@@ -104,7 +104,8 @@ class Tool:
         keys = {key: value for key, value in asdict(self.spec).items() if key not in _WORDING}
         backend = self.adapter.source.value
         where = {
-            key: backend.get(key) for key in ("type", "url", "instances", "command", "headers", "credential")
+            key: backend.get(key)
+            for key in ("type", "url", "instances", "command", "cwd", "module", "headers", "credential")
         }
         return digest((self.effect,), canonical([keys, where])).hex()[:16]
 

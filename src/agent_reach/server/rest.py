@@ -43,7 +43,14 @@ class Rest:
         self._gateway = gateway
         self._authenticator = authenticator
         self.routes = [
-            Route("POST", "/v1/tools/{name}/invoke", "caller", self.invoke, "Call a tool.", InvokeBody),
+            Route(
+                "POST",
+                "/v1/tools/{name}/invoke",
+                "caller",
+                self.invoke,
+                "Call a tool. With `Accept: text/event-stream`, its chunks come as events.",
+                InvokeBody,
+            ),
             Route("GET", "/v1/tools", "caller", self.tools, "List the caller's tools.", reply=ToolList),
             Route(
                 "POST",

@@ -88,6 +88,11 @@ async def stream_call(invoke: Handler, request: InvocationRequest, exchange: Exc
         if refusal is None:
             await events.end()
         return refusal
+    except asyncio.CancelledError:
+        if events.writer:  # at a shutdown, the cut is no fault to log
+            exchange.scope["state"]["connection"].abort()
+            await asyncio.sleep(0)
+        raise
     finally:
         opening.cancel()
         if events.writer:

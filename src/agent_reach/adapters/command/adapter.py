@@ -3,12 +3,12 @@
 import asyncio
 import errno
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ...config.load import Config
 from ...config.source import Source, SpecError, under
-from ...config.tool import StreamSettings
 from ...core import jsontext, verdicts
 from ...core.binary import binary
 from ...core.chunks import Emitter
@@ -21,7 +21,7 @@ from ...mapping.selector import MISSING
 from ...mapping.template import Template, check_names
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
-from ..framing import Broken, Framing, stream_settings
+from ..framing import Broken, Framing, Reading, checked, stream_settings
 from ..http.content import Malformed, read_content
 from ..programs import Program
 from .run import Run
@@ -38,6 +38,8 @@ class CommandAdapter(Adapter):
 
     def __init__(self, name: str, settings: CommandSettings, source: Source, config: Config) -> None:
         super().__init__(name, settings, source, config)
+        if sys.platform == "win32":
+            raise SpecError("Commands need Linux or macOS. Run the gateway there, or in WSL.", "type")
         self.instances = [Instance(name, 1, settings)]
         self._program = Program(settings, self, config.folder, desktop=False)
         self._words = [word if isinstance(word, str) else "[secret]" for word in self._program.words]
@@ -56,6 +58,9 @@ class CommandAdapter(Adapter):
         with under("request", "stdin"):
             stdin = Template(settings.stdin)
             check_names(stdin.names, tool.arguments)
+        if stream and stream.format == "auto":
+            usual = "ndjson" if settings.output == "json" else "lines" if stream.end_marker else "text"
+            stream = checked(stream._replace(format=usual))
         if set(settings.ok_statuses) & set(settings.refused_statuses):
             raise SpecError("A status is ok or refused, not both. Remove one.", "request", "refused_statuses")
 
@@ -88,26 +93,26 @@ class CommandAdapter(Adapter):
         timeout_s: float | None,
         read: Callable[[Run], Awaitable[InvocationResponse]],
     ) -> InvocationResponse:
-        run, has_started = Run(), False
-        self._runs.add(run)
-        run.gone.add_done_callback(lambda _: self._runs.discard(run))
+        run = None
         try:
             async with asyncio.timeout(timeout_s):
                 command, inherited = await self._program.prepare(call.credential_wait_s)
-                await run.start(command + words, inherited | env, self._program.folder, stdin)
-                has_started = True
+                run = started = Run(command + words, inherited | env, self._program.folder, stdin)
+                self._runs.add(run)
+                run.gone.add_done_callback(lambda _: self._runs.discard(started))
                 return await read(run)
         except TimeoutError:
             return verdicts.timed_out(self.name, timeout_s or 0)
         except (OSError, ValueError) as error:
-            if has_started:
+            if run:
                 raise
             if isinstance(error, OSError) and error.errno == errno.E2BIG:
                 return verdicts.refused("too_large", "The arguments are too long for a command. Send less.")
             message = self.secrets.scrub_text(f"{self._label} can't be started: {error}.")
             return verdicts.never_sent("backend_unavailable", message)
         finally:
-            run.stop()
+            if run:
+                run.stop()
 
     async def _collect(self, run: Run, settings: RequestSettings, *, is_read: bool) -> InvocationResponse:
         pieces, room = list[bytes](), self.limits.reply_bytes
@@ -140,15 +145,12 @@ class CommandAdapter(Adapter):
             return binary(clean, "application/octet-stream"), clean != output
 
     async def _stream(
-        self, run: Run, settings: RequestSettings, stream: StreamSettings, emitter: Emitter
+        self, run: Run, settings: RequestSettings, stream: Reading, emitter: Emitter
     ) -> InvocationResponse:
-        usual = "ndjson" if settings.output == "json" else "lines" if stream.end_marker else "text"
-        format = usual if stream.format == "auto" else stream.format
-        framing, run.on_life = Framing(emitter, format, stream.end_marker, self.limits), emitter.alive
+        framing, run.on_life = Framing(emitter, stream.format, stream.end_marker, self.limits), emitter.alive
         try:
             async for piece in run.output():
-                if not framing.saw_marker:  # its exit status has the last word
-                    await framing.feed(piece)
+                await framing.feed(piece)  # past an end marker too: its exit status has the last word
             if failed := self._failure(run, settings, []):
                 return failed
             await framing.end(is_proven=True)
@@ -166,7 +168,10 @@ class CommandAdapter(Adapter):
 
     def _failure(self, run: Run, settings: RequestSettings, output: list[bytes]) -> InvocationResponse | None:
         status = run.status
-        if status is None or status in settings.ok_statuses:
+        assert status is not None
+        if run.was_stopped:  # whatever status it chose to leave with
+            return verdicts.in_doubt("backend_error", f"{self._label} was stopped as the gateway closed.")
+        if status in settings.ok_statuses:
             return None
         details: dict[str, Any] = {"body": self._ending(run.errors, _MAX_SHOWN)}
         if written := self._ending(b"".join(output), _MAX_SHOWN):

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from ...config.load import Config
 from ...config.source import Source, SpecError, under
-from ...config.tool import StreamSettings, ToolSpec
+from ...config.tool import ToolSpec
 from ...core import jsontext, trace, verdicts
 from ...core.handler import Effect, Handler
 from ...core.request import HOPS_HEADER, InvocationRequest
@@ -19,7 +19,7 @@ from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
 from ..fleet import Fleet, HealthCheck, NotAllowed, Registration
-from ..framing import stream_settings
+from ..framing import Reading, stream_settings
 from . import accepted, wire
 from .content import Malformed, read_content
 from .forwarding import Forwarding
@@ -138,7 +138,7 @@ class HttpAdapter(Adapter):
         *,
         key_header: str | None = None,
         sign: Signer | None = None,
-        stream: StreamSettings | None = None,
+        stream: Reading | None = None,
         read: Callable[[HttpReply, Scrubber], Awaitable[InvocationResponse | None]] | None = None,
     ) -> Handler:
         """A handler that sends what `build` makes of the arguments.

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ...config.settings import Limits
-from ...config.tool import StreamSettings
 from ...core import verdicts
 from ...core.chunks import Emitter
 from ...core.response import InvocationResponse
@@ -13,7 +12,7 @@ from ...credentials.scrubber import Scrubber
 from ...net.client import HttpClient
 from ...net.connection import Connection
 from ...net.message import HttpReply, HttpRequest
-from ..framing import Broken, Framing
+from ..framing import Broken, Framing, Reading
 from .content import kind_of
 
 _ACCEPTED = {
@@ -31,7 +30,7 @@ class StreamedReply(HttpReply, kw_only=True):
     verdict: InvocationResponse
 
 
-def asking_for(settings: StreamSettings) -> dict[str, str]:
+def asking_for(settings: Reading) -> dict[str, str]:
     """Headers for a request. A server that compresses would keep events back."""
     return {"accept": _ACCEPTED.get(settings.format, "*/*"), "accept-encoding": "identity"}
 
@@ -50,7 +49,7 @@ class Streaming(NamedTuple):
     """For one attempt."""
 
     emitter: Emitter
-    settings: StreamSettings
+    settings: Reading
     scrubber: Scrubber
     limits: Limits
 
@@ -82,9 +81,12 @@ class Streaming(NamedTuple):
     def _format(self, content_type: str | None) -> str | None:
         if self.settings.format != "auto":
             return self.settings.format
-        text = "lines" if self.settings.end_marker else "text"
-        by_kind = {"json": None, "xml": None, "binary": "bytes"}.get(kind_of(content_type)[0], text)
-        return format_of(content_type or "") or by_kind
+        if by_nature := format_of(content_type or ""):
+            return by_nature
+        kind = kind_of(content_type)[0]
+        if kind in ("json", "xml") or self.settings.needs_values:  # text may be JSON under another label
+            return None
+        return "bytes" if kind == "binary" else "lines" if self.settings.end_marker else "text"
 
 
 async def _relay(connection: Connection, framing: Framing) -> InvocationResponse:

@@ -48,10 +48,10 @@ class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
         try:
             self._stdin.close()
             await within(_GRACE_S, self._exited)
-            signal_group(self._process, TERMINATE)
+            signal_group(self._process.get_pid(), TERMINATE)
             await within(_GRACE_S, self._exited)
         finally:
-            signal_group(self._process, KILL)
+            signal_group(self._process.get_pid(), KILL)
             await within(_GRACE_S, self._exited)
             self._process.close()
 
