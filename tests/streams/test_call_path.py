@@ -42,6 +42,7 @@ def gateway(tmp_path, backend, monkeypatch):
         ("application/json", {"format": "ndjson"}, ["1\n2\n"], [1, 2]),
         ("text/plain; charset=gbk", {"format": "lines"}, ["书\n\n架".encode("gbk")], ["书", "", "架"]),
         (NDJSON, True, [], []),
+        pytest.param(NDJSON, True, [f'"{"x" * 2**21}"\n'], ["x" * 2**21], id="a line of 2 MiB"),
     ],
 )
 async def test_values_are_the_same_live_and_collected(gateway, backend, content_type, stream, pieces, chunks):

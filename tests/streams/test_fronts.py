@@ -7,7 +7,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from mcp_gateway.servers import FIXTURE, PATIENT
+from mcp_gateway.servers import FIXTURE, PATIENT, Remote, gateway_for
 from test_docs import blocks
 
 from agent_reach import AsyncClient, CallFailed, Client, Gateway, LocalToolRegistry
@@ -176,6 +176,36 @@ async def test_an_mcp_servers_progress_comes_as_chunks(tmp_path, keys):
     assert [(c.kind, c.data) for c in reports] == [
         ("progress", {"progress": n, "total": 100}) for n in (0, 50, 100)
     ]
+
+
+async def test_progress_is_redacted_and_ends_the_retries(tmp_path, backend):
+    def answer(handler, seen):
+        if b'"tools/call"' not in seen.body:
+            return remote(handler, seen)
+        report = {"progressToken": seen.json["params"]["_meta"]["progressToken"], "progress": 1}
+        notice = {"method": "notifications/progress", "params": report | {"message": "trying hunter22"}}
+        return streamed(f"data: {json.dumps(notice)}\n\n", CUT, content_type=SSE)(handler, seen)
+
+    remote, backend.default = Remote(backend), answer
+    async with gateway_for(
+        tmp_path, remote.config | {"overrides": {"echo": {"sensitive": ["pin"]}}}
+    ) as gateway:
+        data, end = await read(gateway.stream("up.echo", {"pin": "hunter22"}))
+    assert data == [{"progress": 1, "message": "trying [redacted]"}]
+    assert (end.error.code, len(remote.calls())) == ("backend_error", 1)
+
+
+def test_an_mcp_client_that_does_not_read_holds_the_backend_back(server):
+    server.backend.default = flood = Flood(900)
+    params = {"name": "t", "_meta": {"progressToken": 1}}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+        connection.request("POST", "/mcp", body, {"content-type": "application/json"})
+        with connection.getresponse():
+            sent = -1
+            while sent != (sent := flood.sent):
+                assert not flood.ended.wait(0.3)
+    assert flood.ended.wait(30) and flood.sent < flood.count
 
 
 @pytest.mark.parametrize("flags", [[], ["--caller", "local"]], ids=["running", "embedded"])
