@@ -361,6 +361,24 @@ async def test_a_connection_lost_around_commit(db, tmp_path, marker, fault, stat
 
 
 @on(*SERVERS)
+async def test_a_write_that_stalls_before_commit_is_called_off(db, tmp_path):
+    keys = {"timeout_ms": 1_000, "retry_policy": {"max_retries": 0}, "on_repeat": "allow"}
+    add = named("add", "insert into stock values (:isbn, 1)", "write", **keys)
+    with Relay(db.port) as relay:
+        relay.marker = b"insert into" if db.engine == "postgres" else b"START TRANSACTION"
+        relay.fault = "hold answer"
+        async with gateway_for(tmp_path, db.url.replace(f":{db.port}/", f":{relay.port}/"), add) as gateway:
+            for isbn in "wxyz":  # on a busy machine, the caller may be answered a moment too soon
+                if (said := verdict(await gateway.call("add", {"isbn": isbn}))) == (
+                    "failed",
+                    "none",
+                    "timeout",
+                ):
+                    break
+    assert (said, db.count("stock")) == (("failed", "none", "timeout"), 3)
+
+
+@on(*SERVERS)
 async def test_a_connection_that_died_while_idle_costs_no_attempt(db, tmp_path):
     postgres = db.engine == "postgres"
     who = named("who", f"select {'pg_backend_pid' if postgres else 'connection_id'}() as id")

@@ -87,6 +87,11 @@ def read_service(origin: Origin, port: str | None, url: str | None, fixed: Conta
             service.operations[name] = Messages(operation, shapes, description, fixed, url or address)
         except Exception as error:
             service.warnings.append(f"The operation {name} is left out: {error!r}. Correct its messages.")
+    bound = {name for each in document.bindings.values() for name in each.all()}
+    for name in sorted(files.notes.operations.keys() - bound):  # zeep passes over these
+        service.warnings.append(
+            f"The operation {name} is left out. Give it a binding, and define its messages."
+        )
     return service
 
 

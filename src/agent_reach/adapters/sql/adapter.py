@@ -72,7 +72,8 @@ class SqlAdapter(Adapter):
             now, values = monotonic(), call.arguments
             # The database gives up first, so that the caller hears that nothing changed.
             patience_s = call.attempt_timeout_s - call.listen_s
-            until = now + patience_s - min(patience_s / 5, 0.25)
+            margin_s = min(patience_s / 5, 0.25)
+            until = now + patience_s - margin_s
             try:
                 if not self._target or not self._kind:
                     await self._locate(call.credential_wait_s)
@@ -83,7 +84,9 @@ class SqlAdapter(Adapter):
                     statement = parse(self._target.engine, request.sql or self._kind.catalog, read_only)
                 if is_keyed:
                     values = values | {_KEY: call.call_id}
-                job = Job(values, read_only, is_free, max_rows, self.limits.reply_bytes, until)
+                job = Job(
+                    values, read_only, is_free, max_rows, self.limits.reply_bytes, until, until + margin_s / 2
+                )
                 return await self._pool.run(
                     partial(self._connect, until), statement, job, now + call.attempt_timeout_s
                 )

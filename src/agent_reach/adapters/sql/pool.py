@@ -40,8 +40,14 @@ class Pool:
     ) -> InvocationResponse:
         timeout_s = until - monotonic()
         try:
-            async with asyncio.timeout(timeout_s):
-                await session.worker.run(partial(session.run, statement, job))
+            running = session.worker.run(partial(session.run, statement, job))
+            if not job.read_only:
+                # A write that can still be called off is, so that its caller needn't be left in doubt.
+                await asyncio.wait([running], timeout=job.answer_by - monotonic())
+                if not running.done() and not session.in_doubt(job):
+                    until = 0
+            async with asyncio.timeout(until - monotonic()):
+                await running
         except TimeoutError:
             self.abandon(session)
             if job.verdict:

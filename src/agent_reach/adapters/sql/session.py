@@ -31,6 +31,7 @@ class Job:
     max_rows: int
     max_bytes: int
     until: float  # when the database is to give up, on the monotonic clock
+    answer_by: float  # a little later, and just before the caller would be told of a timeout
     stage: Literal["waiting", "running", "committing"] = "waiting"
     verdict: InvocationResponse | None = None
 
