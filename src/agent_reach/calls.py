@@ -16,6 +16,7 @@ from .core.calls import stamped
 from .core.request import Label
 from .core.response import CallRecord, Event, InvocationResponse, failure
 from .ledger import answers
+from .ledger.identity import key_digest
 from .ledger.row import RUNNING, Row, State
 from .pipeline import shape
 from .pipeline.enrolment import JOB
@@ -126,6 +127,13 @@ class Calls:
         self._services.keeper.start()  # its process may die meanwhile
         await self._ledger.wait(record.call_id, lambda row: answers.current(row).status != "pending", wait_s)
         return await look()
+
+    @or_refusal
+    async def by_key(self, key: str, caller: Caller, user: str | None) -> InvocationResponse:
+        """`own`, for a caller whose answer was lost with the call's id."""
+        store, digest = self._ledger.store, key_digest(caller.name, caller.user or user, key)
+        row = await store.by_key(digest) if store.exists() else None
+        return await self.own(row.id, caller, user) if row else _not_found()
 
     @or_refusal
     async def show(self, call_id: str) -> InvocationResponse:

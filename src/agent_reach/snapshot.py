@@ -8,6 +8,7 @@ from .adapters import create_adapter
 from .adapters.base import Adapter
 from .config.load import Config, DeclaredTool
 from .config.policy import LOCAL_CACHE
+from .core.caller import wildcards
 from .core.nearest import did_you_mean
 from .flows.checks import Checker
 from .flows.service import Flows
@@ -119,6 +120,10 @@ class Snapshot:
             policy.check(registry, set(self.backends), strict=strict)
         for rule in self._services.rules:
             rule.warn_of_idle_patterns(registry.tools)
+        for skill in self.config.source.at("a2a", "tools").entries() if strict else ():
+            names = [tool.name for tool in registry.tools if not tool.built_in]
+            if not any(map(wildcards([skill.value]).fullmatch, names)):
+                skill.warn(f"{skill.value!r} matches no tool.{did_you_mean(skill.value, names)}")
 
     def import_from(self, backends: list[Adapter], *, starting: bool = False) -> None:
         """Swaps in a registry with these backends' present tools. Calls in flight keep their old paths."""

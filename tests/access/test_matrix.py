@@ -34,15 +34,18 @@ ACCESS = {
     "caller": [
         "GET /openapi.json",
         "GET /v1/tools",
+        *("GET /v1/federation/tools", "GET /v1/federation/calls/{key}"),
         "POST /v1/tools/{name}/invoke",
         "POST /v1/tool-calls",
         "POST /v1/parse",
+        "POST /a2a",
         "POST /v1/search",
         "POST /v1/execute",
         "POST /v1/sessions",
         "DELETE /v1/sessions/{id}",
         *(f"{method} {path}" for method in ("GET", "POST", "DELETE") for path in ("/mcp", "/mcp/")),
     ],
+    "anyone, but a credential must be right": ["GET /.well-known/agent-card.json"],
     "caller or operator": [
         "GET /v1/calls/{call_id}",
         "POST /v1/calls/{call_id}/cancel",
@@ -62,9 +65,14 @@ ACCESS = {
         *(f"POST /v1/calls/{{call_id}}/{verb}" for verb in ("approve", "deny", "resolve", "reveal")),
     ],
 }
+A2A = {"a2a": {"tools": ["*"]}}
+MESSAGE = {"messageId": "m", "parts": [{"data": {"skill": "scoped", "arguments": {}}}]}
 # The routes that reach a tool or a record, with a body that does so. They show PRIVATE to its owner.
 REVEALING = {
     "GET /v1/tools": None,
+    "GET /.well-known/agent-card.json": None,
+    "POST /a2a": {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": MESSAGE}},
+    "GET /v1/federation/tools": None,
     "GET /v1/calls/{call_id}": None,
     "POST /v1/calls/{call_id}/cancel": None,
     "POST /v1/tools/{name}/invoke": {},
@@ -105,7 +113,7 @@ UPSTREAM = PATIENT | {"command": [*FIXTURE, "stdio"]}
 
 def tables():
     with tempfile.TemporaryDirectory() as folder:
-        gateway = Gateway.from_config(write_config(folder, {"backends": {"up": UPSTREAM}}))
+        gateway = Gateway.from_config(write_config(folder, {"backends": {"up": UPSTREAM}} | A2A))
         app = App(gateway, Authenticator(gateway.config, gateway.callers, "127.0.0.1"))
         routes = {f"{route.method} {route.path}": route.access for route in app.router.routes}
         served = Service(gateway).methods
@@ -127,7 +135,7 @@ def world(tmp_path_factory):
         ]
         callers = {name: {"key": f"env:{name}", "scopes": scopes} for name, scopes in names.items()}
         issuers = {"corp": {"url": issuer.url, "audience": "reach"}}
-        config = config_for(backend.url, *tools, callers=callers, issuers=issuers)
+        config = config_for(backend.url, *tools, callers=callers, issuers=issuers, **A2A)
         config["backends"]["up"] = UPSTREAM | {"shared": True}
         path = write_config(tmp_path_factory.mktemp("matrix"), config)
 
@@ -174,7 +182,8 @@ def test_a_route(world, route, kind):
     owners = {"name": "scoped", "call_id": world.calls[kind]}
     for key in (None, "wrong", keys["owner"][:-2]):
         stranger = ask(key, **owners)
-        assert (stranger.status == 401, stranger.reveals, stranger.sent) == (access != "anyone", False, False)
+        let_in = access == "anyone" or (access.startswith("anyone") and key is None)
+        assert (stranger.status == 401, stranger.reveals, stranger.sent) == (not let_in, False, False)
 
     owner, other, unscoped = (ask(keys[name], **owners) for name in ("owner", "other", "unscoped"))
     assert 401 not in (owner.status, other.status, unscoped.status)
@@ -184,7 +193,7 @@ def test_a_route(world, route, kind):
     assert other.reveals == (route in REVEALING and "{call_id}" not in route)
     assert not unscoped.reveals and not unscoped.sent
 
-    assert (ask(OPERATOR).status in (401, 403)) == (access == "caller")
+    assert (ask(OPERATOR).status in (401, 403)) == (access == "caller" or "must be right" in access)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -12,20 +12,20 @@ from ..core.nearest import did_you_mean
 from .base import Adapter
 
 _TYPES = {
+    "a2a": ".a2a.adapter:A2aAdapter",
     "command": ".command.adapter:CommandAdapter",
     "grpc": ".grpc.adapter:GrpcAdapter",
     "http": ".http.adapter:HttpAdapter",
     "mcp": ".mcp.adapter:McpAdapter",
     "openapi": ".openapi.adapter:OpenApiAdapter",
     "python": ".python.adapter:PythonAdapter",
+    "reach": ".reach.adapter:ReachAdapter",
     "soap": ".soap.adapter:SoapAdapter",
     "sql": ".sql.adapter:SqlAdapter",
     "xmlrpc": ".xmlrpc.adapter:XmlRpcAdapter",
 }
 _RESERVED_TYPES = {
-    "a2a",
     "events",
-    "reach",
 }
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -138,6 +139,8 @@ def load(
     config.backends = {name: root.at("backends", name) for name in config.settings.backends}
     _add_functions(config, files_of.functions if files_of else tuple(functions))
     _check_models(config)
+    if config.settings.a2a and not find_spec("a2a"):
+        root.at("a2a").fault("Serving A2A needs its SDK. Install the extra `a2a`.")
     if config.settings.server.workers > 1 and os.name != "posix":
         root.at("server", "workers").fault("Several workers need Linux or macOS. Set it to 1.")
     is_usable = check_store(config.settings.store, root.at("store"))

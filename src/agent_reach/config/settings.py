@@ -239,6 +239,12 @@ class IssuerSettings(Section, kw_only=True):
     rate_limit: RateLimit | None = None
 
 
+class A2aSettings(Section, kw_only=True):
+    tools: Annotated[list[Text], Meta(min_length=1)]
+    name: Text = "Agent-Reach"
+    description: str = ""
+
+
 class Settings(Section, kw_only=True):
     server: ServerSettings = field(default_factory=ServerSettings)
     state_dir: Text = ".reach"
@@ -260,6 +266,7 @@ class Settings(Section, kw_only=True):
     model_router: ModelRouterSettings | None = None
     reach: ReachSettings = field(default_factory=ReachSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
+    a2a: A2aSettings | None = None
     # Entries are parsed one by one, so that a fault in one doesn't hide the faults of the rest.
     callers: dict[str, Any] = field(default_factory=dict)
     issuers: dict[str, Any] = field(default_factory=dict)

@@ -21,6 +21,7 @@ class InvocationChunk(Struct, kw_only=True, omit_defaults=True):
     kind: Kind
     data: Any = None
     partial: bool = False  # the data is a piece of one text or file, and not an item of a list
+    whole: bool = False  # the data is all of a result that was not streamed
     response: InvocationResponse | None = None
 
 
@@ -37,13 +38,17 @@ class Sink:
         self.has_data = False
         self.is_open = True  # a write outlives its caller, and its chunks then go nowhere
 
-    async def put(self, call_id: str, kind: Kind, data: Any = None, *, partial: bool = False) -> None:
+    async def put(
+        self, call_id: str, kind: Kind, data: Any = None, *, partial: bool = False, whole: bool = False
+    ) -> None:
         if self.is_open:
             self.has_data |= kind == "data"
             self._seq += 1
             call_id = self.call_id or call_id
             await self._take(
-                InvocationChunk(call_id=call_id, seq=self._seq - 1, kind=kind, data=data, partial=partial)
+                InvocationChunk(
+                    call_id=call_id, seq=self._seq - 1, kind=kind, data=data, partial=partial, whole=whole
+                )
             )
 
     async def end(self, response: InvocationResponse) -> None:
@@ -53,7 +58,13 @@ class Sink:
             if not self.has_data:
                 is_list = collected and type(data) is list
                 for piece in data if is_list else [data]:
-                    await self.put(response.call_id, "data", piece, partial=collected and not is_list)
+                    await self.put(
+                        response.call_id,
+                        "data",
+                        piece,
+                        partial=collected and not is_list,
+                        whole=not collected,
+                    )
             response = replace(response, payload=None)  # its record keeps the data
         await self._take(
             InvocationChunk(call_id=response.call_id, seq=self._seq, kind="end", response=response)

@@ -32,6 +32,7 @@ CODES: dict[str, Code] = {
     "deferred": Code("dispatch", 202, "The write is saved unsent, and is delivered if its backend recovers."),
     "cancelled": Code("policy", 409, "The call was cancelled before it had any effect."),
     "expired": Code("dispatch", 410, "A saved call could not be sent in time, and never will be."),
+    "input_required": Code("dispatch", 409, "Another agent has not finished: it asks for more. Answer it."),
     "denied": Code("policy", 403, "An operator denied the call, or its approval lapsed."),
     "precondition_failed": Code(
         "policy", 412, "The write was not made. `details.state` has the fresh state."

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -39,9 +40,10 @@ _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING = re.compile(rb'"[^"]*"')
 
 
-def decode(text: bytes, max_nesting: int = MAX_NESTING) -> Any:
+def decode(text: bytes, max_nesting: int = MAX_NESTING, decoder: Callable[[bytes], Any] | None = None) -> Any:
+    """`decoder` reads numbers in another way."""
     try:
-        value = _decode(text)
+        value = (decoder or _decode)(text)
     except RecursionError:
         raise TooDeep(max_nesting) from None
     except (ValueError, ArithmeticError, msgspec.DecodeError) as error:

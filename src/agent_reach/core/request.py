@@ -99,10 +99,16 @@ class InvocationRequest(CallOptions):
         return (self.attempt_timeout_s - self.listen_s) * 0.8
 
     @property
+    def shared_key(self) -> str:
+        """The key for a backend that has a ledger of its own."""
+        return self.entry.row.shared_key if self.entry and self.entry.row else self.call_id
+
+    @property
     def has_own_key(self) -> bool:
         """Whether the caller has said which calls are the same. Otherwise a write looks for a twin."""
         return bool(self.repeat_of or self.derives_key or (self.idempotency_key and not self.key_generated))
 
 
 HOPS_HEADER = "agent-reach-hops"
+FRESH_HEADER = b"agent-reach-fresh"  # carries `fresh` between gateways
 MAX_HOPS = 3

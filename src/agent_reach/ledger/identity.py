@@ -24,6 +24,10 @@ def canonical(value: Any) -> bytes:
     return text
 
 
+def key_digest(caller: str, user: str | None, key: str) -> bytes:
+    return digest((caller, user, "key", key))
+
+
 def digest(labels: tuple[str | None, ...], content: bytes = b"") -> bytes:
     return blake2b(encode_sorted(labels) + content, digest_size=16).digest()
 

@@ -7,7 +7,7 @@ from time import monotonic
 from ..config.source import SpecError
 from ..core.handler import Handler
 from ..core.jsontext import encode
-from ..core.request import InvocationRequest
+from ..core.request import FRESH_HEADER, InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger.identity import canonical, digest
 from ..registry.tool import Tool
@@ -31,7 +31,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
 
     def wrap(inner: Handler) -> Handler:
         async def cached(request: InvocationRequest) -> InvocationResponse:
-            if request.fresh:
+            if request.fresh or (request.headers and FRESH_HEADER in request.headers):
                 return await inner(request)
             key = digest((request.caller.name, request.user, tool.revision), canonical(request.arguments))
             while True:

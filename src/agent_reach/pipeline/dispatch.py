@@ -64,7 +64,8 @@ def stage(tool: Tool, services: Services) -> Stage:
                 ):  # there is no result to judge
                     return verdict
                 return judge(verdict, indicator) if indicator and not tool.streams else verdict
-            return _unreadable(verdict, tool) if verdict.side_effect == "applied" else verdict
+            is_unreadable = verdict.side_effect == "applied" and not verdicts.is_relayed(verdict)
+            return _unreadable(verdict, tool) if is_unreadable else verdict
 
         if tool.effect != "read" and listen_s and not tool.streams:
             attempt = _listening_on(attempt, backend.name, listen_s, services.keeper)  # type: ignore[assignment]

@@ -19,7 +19,7 @@ from ..core.response import InvocationResponse
 from ..core.verdicts import is_followed
 from ..ledger import answers
 from ..ledger.admission import Answered, admit
-from ..ledger.identity import chain_of, digest
+from ..ledger.identity import chain_of, digest, key_digest
 from ..ledger.ledger import state_for
 from ..ledger.row import RESUMED, Row
 from ..mapping.projection import Fields
@@ -183,7 +183,7 @@ class _Recorder:
         elif request.derives_key:
             key = digest((caller, user, "correlation", request.correlation_id), fingerprint)
         else:
-            key = digest((caller, user, "key", request.idempotency_key)) if request.idempotency_key else None
+            key = key_digest(caller, user, request.idempotency_key) if request.idempotency_key else None
         chain = not request.asked and request.correlation_id  # a substitute is found through the first call
         return Row(
             id=request.call_id,

@@ -70,7 +70,7 @@ def stage(tool: Tool, services: Services) -> Stage:
                     record.instance = request.instance.id if request.instance else backend
             if is_read:
                 verdict.side_effect = "none"
-            verdict.retries = request.attempt
+            verdict.retries += request.attempt  # another gateway may have made some
             return verdict
 
         return retry

@@ -85,6 +85,8 @@ def reporting(send: Handler, tool: Tool) -> Handler:
 def _cut(verdict: InvocationResponse, count: int) -> None:
     """The work had begun, so no refusal proves that none was done, and nothing that all was."""
     assert verdict.error is not None
+    if verdict.was_cut:  # as another gateway has said
+        return
     verdict.side_effect = "unknown"
     verdict.error.details["chunks"] = count
     verdict.error.message += (

@@ -37,8 +37,8 @@ class Redaction:
         )
 
     def apply(self, response: InvocationResponse) -> InvocationResponse:
-        has_progress = response.error and "progress" in response.error.details
-        if response.status == "pending" and response.side_effect == "none" and not has_progress:
+        is_quoted = response.error and response.error.details.keys() & {"progress", "agent"}
+        if response.status == "pending" and response.side_effect == "none" and not is_quoted:
             return response  # only a gateway's own words
         response.warnings = list(map(self.text, response.warnings))
         if error := response.error:

@@ -159,11 +159,17 @@ class Tool:
         return self.on_repeat != "free" and "repeat_of" not in self.input_schema.get("properties", ())
 
     @cached_property
-    def exported_schema(self) -> JsonSchema:
-        """All that a caller may send. `listed` has the forms in which it is shown."""
+    def unbound_schema(self) -> JsonSchema:
+        """Without the demand for arguments that a session can fill."""
         schema = self.input_schema
         if self.spec.bind and isinstance(required := schema.get("required"), list):
             schema = schema | {"required": [name for name in required if name not in self.spec.bind]}
+        return schema
+
+    @cached_property
+    def exported_schema(self) -> JsonSchema:
+        """All that a caller may send. `listed` has the forms in which it is shown."""
+        schema = self.unbound_schema
         if not self.takes_repeat_of or not isinstance(fields := schema.get("properties", {}), dict):
             return schema
         with suppress(AttributeError, TypeError):  # a backend's malformed schema is reported at its call

@@ -14,6 +14,7 @@ from .calls import CallRoutes
 from .connect import ConnectRoutes
 from .connection import Connection
 from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answer
+from .federation import FederationRoutes
 from .flows import FlowRoutes
 from .instances import InstanceRoutes
 from .mcp.http import McpEndpoint
@@ -41,10 +42,16 @@ class App:
             self._rest += routes(gateway).routes
         self._rest += FlowRoutes(gateway).routes
         self._rest += RecordRoutes(gateway).routes + MetricsRoutes(gateway).routes
+        self._rest += FederationRoutes(gateway).routes
         self._mcp = McpEndpoint(gateway)
         description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)
         self._rest.append(description)
-        self.router = Router([*self._rest, *self._mcp.routes, *ConnectRoutes(gateway).routes])
+        others = [*self._mcp.routes, *ConnectRoutes(gateway).routes]
+        if a2a := gateway.config.settings.a2a:
+            from .a2a.endpoint import A2aEndpoint
+
+            others += A2aEndpoint(gateway, authenticator, a2a).routes
+        self.router = Router([*self._rest, *others])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection: Connection = scope["state"]["connection"]

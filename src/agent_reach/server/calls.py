@@ -71,12 +71,12 @@ class CallRoutes:
             return answer(query)
         own = partial(self._calls.own, call_id, exchange.caller, query.user)
         look = partial(self._calls.show, call_id) if exchange.is_operator else own
-        return _reply(await self._calls.wait(look, min(query.wait_ms, _MAX_WAIT_MS) / 1000))
+        return record_reply(await self._calls.wait(look, min(query.wait_ms, _MAX_WAIT_MS) / 1000))
 
     async def cancel(self, exchange: Exchange, call_id: str) -> Reply:
         if exchange.is_operator:
-            return _reply(await self._jobs.cancel_for_operator(call_id))
-        return _reply(await self._jobs.cancel(call_id, exchange.caller, exchange.query().get("user")))
+            return record_reply(await self._jobs.cancel_for_operator(call_id))
+        return record_reply(await self._jobs.cancel(call_id, exchange.caller, exchange.query().get("user")))
 
     async def call_back(self, exchange: Exchange, call_id: str, token: str) -> Reply:
         """The token in its URL is its credential."""
@@ -93,7 +93,7 @@ class CallRoutes:
     ) -> Route:
         async def handle(exchange: Exchange, call_id: str) -> Reply:
             decision: Any = await body_as(exchange, shape, self._limits)
-            return _reply(
+            return record_reply(
                 decision if isinstance(decision, InvocationResponse) else await decide(call_id, decision)
             )
 
@@ -101,6 +101,6 @@ class CallRoutes:
         return Route("POST", path, "operator", handle, summary, shape, CallRecord, audits_itself=True)
 
 
-def _reply(response: InvocationResponse) -> Reply:
+def record_reply(response: InvocationResponse) -> Reply:
     """A call that was found is a 200, whatever became of it."""
     return Reply(200, encode(response)) if isinstance(response, CallRecord) else answer(response)

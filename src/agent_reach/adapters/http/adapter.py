@@ -10,7 +10,7 @@ from ...config.source import Source, SpecError, under
 from ...config.tool import ToolSpec
 from ...core import jsontext, trace, verdicts
 from ...core.handler import Effect, Handler
-from ...core.request import HOPS_HEADER, InvocationRequest
+from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
 from ...credentials.http import Credential, Signer
 from ...credentials.scrubber import SCRUBBED, Scrubber
@@ -45,7 +45,7 @@ class HttpAdapter(Adapter):
         self.guard = self.outbound.backend_guard(name, settings.allow_hosts, settings.tls, self.secrets)
         self.instances = []
         self.fleet = Fleet(self, settings.lease_ms, settings.health_check)
-        self._headers = {HOPS_HEADER: quote(name, safe="")}
+        self._headers = wire.hops_header((), name)
         for header, value in settings.headers.items():
             with source.at("headers").catching():
                 wire.check_header(header, value)
@@ -86,14 +86,13 @@ class HttpAdapter(Adapter):
 
     def _instance(self, id: str, target: InstanceSettings) -> Instance:
         target.check()
-        client = HttpClient(
-            target.url,
-            self.guard,
-            address=target.address,
-            headers=self._headers,
-            connect_timeout_s=self._settings.connect_timeout_ms / 1000,
+        return Instance(id, target.weight, self._settings, self.client_at(target.url, target.address))
+
+    def client_at(self, url: str, address: str | None = None) -> HttpClient:
+        timeout_s = self._settings.connect_timeout_ms / 1000
+        return HttpClient(
+            url, self.guard, address=address, headers=self._headers, connect_timeout_s=timeout_s
         )
-        return Instance(id, target.weight, self._settings, client)
 
     def open_instance(self, id: str, registration: Registration) -> Instance:
         check_url(registration.url)
@@ -167,9 +166,7 @@ class HttpAdapter(Adapter):
             if "content-type" in self._headers and request.headers.get("content-type") == "application/json":
                 del request.headers["content-type"]  # the backend's own JSON type replaces the default
             if call.hops:
-                request.headers[HOPS_HEADER] = ",".join(
-                    quote(hop, safe="") for hop in (*call.hops, self.name)
-                )
+                request.headers |= wire.hops_header(call.hops, self.name)
             if call.traceparent:
                 request.headers |= trace.outgoing(call)
             if key_header:

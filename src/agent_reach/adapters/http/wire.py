@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from ...config.source import SpecError
 from ...core.jsontext import as_text
+from ...core.request import HOPS_HEADER
 from ...net.message import has_control_character, is_header_name
 
 MAX_URL_LENGTH = 60_000
@@ -55,6 +56,10 @@ def header_value(name: str, value: Any) -> str:
             f"The value for the header {name} must not hold a line break or a control character."
         )
     return text
+
+
+def hops_header(hops: tuple[str, ...], backend: str) -> dict[str, str]:
+    return {HOPS_HEADER: ",".join(map(escape, (*hops, backend)))}
 
 
 def check_header(name: str, literal: Any = None) -> None:

@@ -1,0 +1,1 @@
+"""What another agent and another gateway have in common: JSON over HTTP, and tools that they list."""

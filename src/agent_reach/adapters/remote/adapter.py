@@ -1,0 +1,147 @@
+"""An HTTP backend that lists its own tools, which are kept current, and that can be asked about a call."""
+
+import asyncio
+import logging
+from abc import abstractmethod
+from contextlib import suppress
+from time import monotonic
+from typing import Annotated, Any, ClassVar
+
+from msgspec import Meta, field
+
+from ...config.load import Config
+from ...config.settings import Count
+from ...config.source import Source, SpecError
+from ...config.tool import StreamSettings, ToolSpec
+from ...core import trace, verdicts
+from ...core.handler import Effect
+from ...core.request import InvocationRequest
+from ...credentials.secrets import SecretUnavailable
+from ..http import wire
+from ..http.adapter import HttpAdapter
+from ..http.settings import HttpSettings
+from ..importing import Importer, Operation
+from .exchange import Failed
+
+log = logging.getLogger("agent_reach")
+
+LIST_TIMEOUT_S = 30
+FOLLOW_TIMEOUT_S = 3
+_MAX_BACKOFF_S = 3
+
+
+class RemoteSettings(HttpSettings, kw_only=True):
+    refresh_ms: Annotated[int, Meta(ge=50, le=2**40)] = 5_000
+    start_wait_ms: Count = 3_000
+    prefix: bool = True
+    include: list[str] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
+    overrides: dict[str, Any] = field(default_factory=dict)
+
+
+class RemoteAdapter(HttpAdapter):
+    follows = reports_progress = True
+    tells_acceptance = False
+    # The keys of an HTTP backend that mean nothing here.
+    lacks: ClassVar[tuple[str, ...]] = ("forward_headers", "idempotency_header")
+
+    def __init__(self, name: str, settings: RemoteSettings, source: Source, config: Config) -> None:
+        for key in source.value.keys() & self.lacks:
+            source.at(key).fault(f"A backend of type {settings.type} has no `{key}`. Remove it.")
+        if not settings.url and not settings.instances:
+            raise SpecError(f"A backend of type {settings.type} needs a `url`. Add it.")
+        super().__init__(name, settings, source, config)
+        self.not_processed_statuses = settings.not_processed_statuses
+        self._refresh_s, self._start_wait_s = settings.refresh_ms / 1000, settings.start_wait_ms / 1000
+        self._importer = Importer(name, settings, source)
+        self._syncing: asyncio.Task[None] | None = None
+        self._started = False
+        self._tried = asyncio.Event()  # the first listing has ended, well or badly
+        self.stale = asyncio.Event()  # set it to have the list read again
+
+    @abstractmethod
+    async def operations(self) -> list[Operation] | None:
+        """None if they are as last time. Raises `Failed` or `SecretUnavailable`."""
+
+    def assumed_effect(self, spec: ToolSpec) -> Effect:
+        return "write"
+
+    def check_stream(self, spec: ToolSpec) -> None:
+        if isinstance(spec.stream, StreamSettings):
+            raise SpecError("This type of backend frames its own stream. Write `stream: true`.", "stream")
+
+    def context_of(self, call: InvocationRequest) -> dict[str, str]:
+        """The headers that carry a call's hops and its trace."""
+        return wire.hops_header(call.hops, self.name) | trace.outgoing(call)
+
+    async def start(self) -> None:
+        self.trouble = f"The backend {self.name!r} has not listed its tools yet."
+        self._syncing = asyncio.create_task(self._keep_in_sync())
+        if not await _is_set_within(self._start_wait_s, self._tried):
+            self.warn(f"{self.trouble} They are served once it has.")
+        self._started = True
+
+    async def _keep_in_sync(self) -> None:
+        pause_s = 0.0
+        while True:
+            self.stale.clear()
+            try:
+                if (operations := await self.operations()) is not None:
+                    self._import(operations)
+                if self.trouble and self._tried.is_set():
+                    log.warning("The backend %r is up.", self.name)
+                self.trouble, pause_s = None, 0
+            except Exception as error:  # whatever it sends, the last good list goes on serving
+                known = isinstance(error, Failed | SecretUnavailable)
+                said = str(error) if known else f"The backend {self.name!r} lists tools that can't be read."
+                if said != self.trouble:
+                    self.warn(said if known else f"{said} {error!r:.300}")
+                self.trouble, pause_s = said, min(max(2 * pause_s, 0.1), _MAX_BACKOFF_S)
+            self._tried.set()
+            await asyncio.sleep(0.05)  # a burst of hints is read once
+            await _is_set_within(min(pause_s or self._refresh_s, self._refresh_s), self.stale)
+
+    def _import(self, operations: list[Operation]) -> None:
+        warnings = self.source.report.warnings
+        known = len(warnings)
+        self.imported = self._importer.tools(operations)
+        self.on_change()
+        while self._started and len(warnings) > known:
+            self.warn(warnings.pop().message)
+
+    def warn(self, message: str) -> None:
+        """On the config's report, or in the log once nobody reads that."""
+        if self._started:
+            log.warning("%s", message)
+        else:
+            self.source.warn(message)
+
+    def unreadable(self, why: object) -> Failed:
+        message = f"The backend {self.name!r} sent a reply that can't be read: {why!s:.300}."
+        verdict = verdicts.in_doubt("unexpected_result", self.secrets.scrub_text(message))
+        assert verdict.error is not None
+        verdict.error.retryable = False  # another attempt would bring the same
+        return Failed(verdict)
+
+    async def close(self) -> None:
+        if self._syncing:
+            self._syncing.cancel()
+            await asyncio.wait([self._syncing])
+        await super().close()
+
+
+def early(seconds: float) -> float:
+    """A little less, so that the other side's own word comes before the gateway gives up."""
+    return seconds - min(seconds / 5, 0.5)
+
+
+def answer_due(call: InvocationRequest) -> float:
+    """When the caller must be answered. A write's attempt goes on past that, to hear a late answer."""
+    return monotonic() + early(call.attempt_timeout_s - call.listen_s)
+
+
+async def _is_set_within(seconds: float, event: asyncio.Event) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
