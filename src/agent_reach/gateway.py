@@ -379,7 +379,9 @@ class Gateway:
             tool = self.registry.find(call_tool.called(call.name, call.arguments))
             return tool is None or tool.effect == "read"
 
-        return await Runner(invoke, refused, only_reads, self.limits, caller, options).run(turn.calls)
+        return await Runner(invoke, refused, only_reads, self.limits, caller, turn.options(options)).run(
+            turn.calls
+        )
 
     def invoke(self, request: InvocationRequest) -> Awaitable[InvocationResponse]:
         """The entrance to the call path, for an interface that has set `request.caller`."""

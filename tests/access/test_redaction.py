@@ -98,6 +98,9 @@ async def test_a_marker_appears_nowhere_after_a_suite_of_failures(tmp_path, back
         sections = {"callers": {"bot": {"key": "env:BOT_KEY"}}, "notify": {"webhook": hook.url}}
         sections["logs"] = {"format": "json", "level": "debug", "calls": True}
         sections["traces"] = {"url": receiver.url, "headers": {"x-api-key": "env:BACKEND_TOKEN"}}
+        steps = [{"id": "a", "tool": "plain", "arguments": {"q": "$.input.word"}}]
+        steps.append({"id": "b", "tool": "read", "arguments": {"pin": "$.input.word"}})
+        sections["flows"] = [{"name": "flow", "steps": steps}]
         mapped = {"tool": "down", "arguments": {"pin": "$.code"}}
         sections["policies"] = [
             {"name": "p", "match": {"action_type": "act"}, "target": "reviewed", "fallback": [mapped]}
@@ -152,6 +155,10 @@ async def test_a_marker_appears_nowhere_after_a_suite_of_failures(tmp_path, back
                         said.append((await client.call_tool("read", arguments)).model_dump())
 
             call("read", intent=f"sign in with {PASSWORD}")
+            for failure in (reply({}), quoting(400)):
+                backend.script("/plain", reply({}))
+                backend.script("/read", failure)
+                call("flow", {"word": f"{MARKER}7"})
             call("guessed_name", intent=f"sign in with {PASSWORD}")
             held = call("held", GIVEN | {"name": "Ann"})["call_id"]
             wait_until(lambda: len(hook.seen) == 2)

@@ -8,10 +8,15 @@ from time import time_ns
 from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from agent_reach import Client
 from agent_reach.calls import Decision
+from agent_reach.core.jsontext import encode
 from agent_reach.core.response import CallFailed
-from agent_reach.telemetry import journal, search
+from agent_reach.telemetry import journal, payloads, search
+from agent_reach.telemetry.record import Record
 
 from support.backend import Gate, reply, wait_until
 from support.fronts import open_front
@@ -34,7 +39,7 @@ async def test_a_record_settles_what_the_backend_really_said(tmp_path, backend, 
     backend.script("/t", reply({}, 503), reply({"stock": {"copies": 3}, "shelf": "乙"}))
     stock = tool(properties=ISBN, aliases=["查库存"], cost=0.5, output_profile={"data_path": "$.stock"})
     async with embedded(tmp_path, backend.url, stock, **store_section) as gateway:
-        given = {"isbn": "1", "copies": "2", "colour": "red"}
+        slips = {"isbn": "1", "copies": "2", "colour": "red"}
         options = {
             "model": "m1",
             "intent": "有货吗",
@@ -42,7 +47,7 @@ async def test_a_record_settles_what_the_backend_really_said(tmp_path, backend, 
             "session_id": "s\0",
             "correlation_id": "c",
         }
-        answer = await gateway.call("查库存", given, **options)
+        answer = await gateway.call("查库存", slips, **options)
         answer.data["copies"] = 0  # the caller's own copy
     async with embedded(tmp_path, backend.url, stock, **store_section) as gateway:
         [record] = await found(gateway, id=answer.call_id)
@@ -262,3 +267,56 @@ def test_over_rest_a_read_is_its_callers_and_the_operators_to_see(tmp_path, back
         listed = cli("calls", "--caller", "ann", "--since", "5m", "-c", config, env=OPERATOR).stdout
         assert len(listed.splitlines()) == 2 and answer["call_id"] in listed
         assert cli("calls", "no-such-id", "-c", config, env=OPERATOR).returncode == 1
+
+
+async def test_a_tool_without_payloads_has_none_in_the_records_around_it(tmp_path, backend):
+    sections = {
+        "flows": [{"name": "flow", "steps": [{"id": "a", "tool": "quiet", "arguments": {"q": "$.input.q"}}]}],
+        "policies": [{"name": "p", "match": {"action_type": "act"}, "target": "quiet"}],
+    }
+    async with embedded(tmp_path, backend.url, tool("quiet", record_payloads=False), **sections) as gateway:
+        answers = [
+            await gateway.call("flow", {"q": "a diagnosis"}),
+            await gateway.execute({"action_type": "act", "params": {"q": "a diagnosis"}}),
+        ]
+        records = await found(gateway)
+    assert all("a diagnosis" in str(answer.data) for answer in answers)
+    assert len(records) == 4 and "a diagnosis" not in str(records)
+
+
+@pytest.mark.parametrize("name", ["embedded", "client"])
+async def test_a_turn_is_recorded_under_its_model_with_the_calls_that_were_unreadable(
+    tmp_path, backend, name
+):
+    calls = [
+        {"id": id, "type": "function", "function": {"name": "t", "arguments": text}}
+        for id, text in (("a", "{}"), ("b", '{"cut'))
+    ]
+    turn = {"model": "some-model", "choices": [{"message": {"role": "assistant", "tool_calls": calls}}]}
+    if name == "client":
+        with (
+            serve(write_config(tmp_path, config_for(backend.url, tool()))) as server,
+            Client(server.url) as client,
+        ):
+            client.run_tool_calls(turn)
+    async with embedded(tmp_path, backend.url, tool()) as gateway:
+        if name == "embedded":
+            await gateway.run_tool_calls(turn)
+        assert {r.code for r in await found(gateway, model="some-model", tool="t")} == {
+            None,
+            "invalid_arguments",
+        }
+
+
+JSON = st.recursive(
+    st.none() | st.integers(-9, 2**60) | st.text(max_size=40),
+    lambda inner: st.lists(inner, max_size=20) | st.dictionaries(st.text(max_size=3), inner, max_size=20),
+    max_leaves=60,
+)
+
+
+@given(JSON, st.integers(10, 200))
+def test_a_value_is_kept_whole_or_as_the_start_of_its_json(value, limit):
+    record, whole = Record("id", "t", "c", "succeeded", data=value), encode(value)
+    payloads.cut(record, limit)
+    assert record.data == (value if len(whole) <= limit else whole[:limit].decode(errors="ignore") + "…")

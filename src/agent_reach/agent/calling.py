@@ -61,7 +61,8 @@ class Calling:
         try:
             if to_send:
                 self._latest = set(map(_identity, calls))
-                sent = list((await self._reach.use("run_tool_calls", to_send, **self._options)).answers)
+                options = self._options | {"model": model.name[:255] or None}
+                sent = list((await self._reach.use("run_tool_calls", to_send, **options)).answers)
         finally:
             for call, known in zip(calls, answers, strict=True):
                 answer = known or (sent.pop(0) if sent else _interrupted(call))

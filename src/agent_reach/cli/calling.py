@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 @click.option("--idempotency-key", help="The call acts at most once for this key.")
 @click.option("--repeat-of", metavar="CALL_ID", help="Repeat this write on purpose.")
 @click.option("--correlation-id", help="Names a chain of calls that `compensate` can undo.")
+@click.option("--model", help="The model that chose the call, for its record.")
+@click.option("--intent", help="Why the call is made, for its record.")
+@click.option("--traceparent", help="The W3C trace context that the call belongs to.")
 @click.option(
     "--background/--foreground", default=None, help="Run it as a job, or not. Default: as declared."
 )

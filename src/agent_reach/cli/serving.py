@@ -54,8 +54,10 @@ async def _supervise(gateway: "Gateway", host: str | None, port: int | None, arg
     """The gateway is never opened here. Building it has checked the config, once for all workers."""
     from ..net.addresses import authority
     from ..server.listener import bind, url_of
+    from ..telemetry import logs
     from .workers import Supervisor
 
+    logs.configure(gateway.config.settings.logs)
     settings = gateway.config.settings.server
     host = host or settings.host
     with bind(host, settings.port if port is None else port) as listener, ExitStack() as serving:
@@ -95,6 +97,7 @@ def stdio(mode: str | None, caller: str | None, config: str | None, verbose: boo
 
 def _prepare(gateway: "Gateway", stop: Callable[[], None]) -> None:
     import gc
+    import logging
 
     from ..telemetry import logs
     from .advice import advise
@@ -102,7 +105,10 @@ def _prepare(gateway: "Gateway", stop: Callable[[], None]) -> None:
     logs.configure(gateway.config.settings.logs)
     advise(gateway)
     for warning in () if gateway.cluster.worker else sorted(set(gateway.config.report.warnings)):
-        click.echo(f"warning: {warning}", err=True)
+        if gateway.config.settings.logs.format == "json":
+            logging.getLogger("agent_reach").warning("%s", warning)
+        else:
+            click.echo(f"warning: {warning}", err=True)
     gateway.watch()
     on_stop_signal(stop)
     # What is loaded stays, and a call's garbage is freed by reference counting, so collect rarely.

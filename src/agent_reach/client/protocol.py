@@ -117,7 +117,11 @@ class Protocol:
             return [msgspec.structs.replace(refusal, tool=call.name) for call in turn.calls]
 
         # The messages are written here, where an answer may yet turn out to be in doubt.
-        fields = {"calls": [call.as_json() for call in turn.calls], "messages": False, **_with_a_key(options)}
+        fields = {
+            "calls": [call.as_json() for call in turn.calls],
+            "messages": False,
+            **_with_a_key(turn.options(options)),
+        }
         request = HttpRequest("POST", "/v1/tool-calls", body=jsontext.encode(fields))
         return turn.results((yield from self._deliver(request, read)))
 

@@ -57,6 +57,11 @@ def find_calls(reply: Any) -> list[ToolCall]:
     return calls
 
 
+def model_of(reply: Any) -> str | None:
+    name = _get(reply, "model", "modelVersion", "model_version")
+    return name[:255] if isinstance(name, str) else None
+
+
 def _find(node: Any, *, top: bool = False) -> Iterator[ToolCall]:
     if node is None or isinstance(node, str):
         return

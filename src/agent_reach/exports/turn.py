@@ -1,12 +1,12 @@
 """One turn of a model: the calls that it made, and the messages that answer them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from ..core.response import InvocationResponse
-from .calls import find_calls
+from .calls import find_calls, model_of
 from .providers import Json, provider
 from .results import result
 
@@ -31,7 +31,12 @@ class Turn:
 
     def __init__(self, reply: Any, format: str | None) -> None:
         self.calls = find_calls(reply)
+        self._model = model_of(reply)
         self._provider = provider(format or (self.calls[0].format if self.calls else "openai"))
+
+    def options(self, given: Mapping[str, Any]) -> Any:
+        """With the model that the reply names, unless the caller has named one."""
+        return {**given, "model": self._model} if self._model and not given.get("model") else dict(given)
 
     def results(self, answers: list[InvocationResponse]) -> ToolResults:
         kinds = self._provider.image_kinds

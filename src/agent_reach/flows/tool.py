@@ -66,6 +66,7 @@ class FlowTool(Tool):
         if not (self.flow.approval or self.flow.background) and all(map(_only_reads, self.called.values())):
             self.effect, self.ledgered, self.on_repeat = "read", False, "free"
         self.areas = tuple(sorted({area for tool in self.called.values() if tool for area in tool.areas}))
+        self.hides_payloads |= any(tool and tool.hides_payloads for tool in self.called.values())
         for name, call in self._calls():
             if (tool := self.called[name]) and tool.marks:
                 self.marks = self.marks.joined(tool.marks).joined(Marks.named(_feeding(call, tool.marks)))

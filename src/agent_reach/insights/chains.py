@@ -9,7 +9,7 @@ from ..telemetry.search import body_of, newest_blocks
 
 # These keep the cost of a report the same, however many records there are.
 MOST_CALLS = 3_000
-_MOST_BYTES = 4 * 2**20
+_MOST_BYTES = 2 * 2**20
 _MOST_BLOCKS = 100
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -116,7 +116,7 @@ def _leaves(whole: Any) -> Iterator[tuple[Path, str | int]]:
             yield path, value
         elif type(value) in (dict, list) and len(pending) < _MOST_VALUES:
             items = value.items() if type(value) is dict else enumerate(value)
-            pending += [((*path, step), item) for step, item in items]
+            pending += [((*path, step), item) for step, item in islice(items, _MOST_VALUES)]
 
 
 def _place(paths: list[Path], argument: str, value: str) -> Path | None:

@@ -20,7 +20,7 @@ def stage(tool: Tool, services: Services) -> Stage:
     name, deadline_ms, sensitive = (
         tool.name,
         tool.deadline_ms,
-        bool(tool.marks) or tool.spec.record_payloads is False,
+        bool(tool.marks) or tool.hides_payloads,
     )
     is_step = not tool.built_in and not tool.spec.bind
     recorder = services.recorder

@@ -45,6 +45,7 @@ class Tool:
         self.unlisted = False  # it can be called, but only search mode shows it
         self.for_jobs = False  # it is listed only beside a tool whose calls outlive their requests
         self.name = spec.name
+        self.hides_payloads = spec.record_payloads is False
         self.wire_name = wire_name(spec.name, adapter.limits.name_length)
         self.effect: Effect = spec.effect or adapter.assumed_effect(spec)
         self.effect_assumed = spec.effect is None

@@ -12,6 +12,7 @@ from time import monotonic
 from zlib import crc32
 
 from ..core.ids import new_call_id
+from ..core.jsontext import encode
 from .figures import Kind
 
 if sys.version_info >= (3, 14):
@@ -59,7 +60,7 @@ def lines_in(body: bytes | None, needles: Iterable[bytes] = ()) -> list[bytes]:
 
 
 def key(*parts: str | None) -> bytes:
-    return crc32(repr(parts).encode()).to_bytes(4)
+    return crc32(encode(parts)).to_bytes(4)
 
 
 @lru_cache(16_384)

@@ -1,7 +1,7 @@
 """Counts and latencies that can be added together, across seconds, workers and machines."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 from typing import Any
 
@@ -79,17 +79,26 @@ class Figures(Struct, omit_defaults=True):
 
     def add_calls(self, durations: dict[Kind, list[float]]) -> None:
         """Tools count every call; the other tables count what agents asked for."""
+        # There may be thousands of kinds, so each costs only a few appends.
+        gathered: defaultdict[tuple[str, str, str, str | None, bool], list[int]] = defaultdict(list)
+        spent: defaultdict[str, float] = defaultdict(float)
         for (tool, caller, model, status, code, nested, direct), each in durations.items():
-            tally = Tally({f"{status} {code}" if code else status: len(each)})
+            bins = list(map(_bin_of, each))
+            gathered["tools", tool, status, code, direct] += bins
             if _is_timed(status, code):
-                tally.sums["duration_ms"] = sum(each)
-                bins = Counter(map(_bin_of, each)) if len(each) > 1 else {_bin_of(each[0]): 1}
-                (tally.direct if direct else tally.indirect).update(bins)
-            self.tally("tools", tool).add(tally)
+                spent[tool] += sum(each)
             if not nested:
+                gathered["callers", caller, status, code, direct] += bins
+                gathered["models", model or "", status, code, direct] += bins
+        for (table, name, status, code, direct), bins in gathered.items():
+            tally = Tally({f"{status} {code}" if code else status: len(bins)})
+            if _is_timed(status, code):
+                (tally.direct if direct else tally.indirect).update(Counter(bins))
+            self.tally(table, name).add(tally)
+            if table == "callers":
                 self.total.add(tally)
-                self.tally("callers", caller).add(tally)
-                self.tally("models", model or "").add(tally)
+        for tool, ms in spent.items():
+            _add(self.tally("tools", tool).sums, {"duration_ms": ms})
 
     def add_notes(self, record: Record, tool: str, *, hurried: bool) -> None:
         """What only some calls have."""

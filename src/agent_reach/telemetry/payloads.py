@@ -1,6 +1,7 @@
 """What a record may keep of a call's values: nothing sensitive, and no more than a set size."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from ..core.jsontext import encode
@@ -12,6 +13,7 @@ from .record import Correction, Record
 
 _PAYLOADS = ("arguments", "data", "reply", "details")
 _MAX_REDACTED_BYTES = 64 * 1024  # more would hold up the event loop
+_FEW = 8  # items
 _MAX_TEXT = 1_000
 _MAX_WARNINGS = 10
 
@@ -27,9 +29,10 @@ def redact(record: Record, request: InvocationRequest, tool: Tool) -> None:
     """The answer has passed the redact stage. What the caller sent has not."""
     marks, given, schema = tool.marks_for(request), record.arguments, tool.validator
     record.corrections = tuple(_discreet(correction, marks) for correction in record.corrections)
-    # In arguments that break the schema, a sensitive value may stand under any name.
+    # Outside the schema, a sensitive value may stand under any name. An action has no schema.
     if (
         type(given) is dict
+        and not request.route
         and len(encode(given)) <= _MAX_REDACTED_BYTES
         and schema.accepts(given)
         and schema.outline.declares_all_of(given)
@@ -62,8 +65,8 @@ def _discreet(correction: Correction, marks: Marks) -> Correction:
 def cut(record: Record, max_bytes: int) -> None:
     """A value that is too large becomes the start of its JSON. The cost doesn't grow with its size."""
     for name in _PAYLOADS:
-        text = b""
-        for piece in _pieces(getattr(record, name), max_bytes):
+        text, value = b"", getattr(record, name)
+        for piece in _pieces(value, max_bytes) if value else ():
             if len(text := text + piece) > max_bytes:
                 setattr(record, name, text[:max_bytes].decode(errors="ignore") + "…")
                 record.incomplete += (name,) * (name not in record.incomplete)
@@ -72,16 +75,19 @@ def cut(record: Record, max_bytes: int) -> None:
     record.warnings = tuple(warning[:_MAX_TEXT] for warning in record.warnings[:_MAX_WARNINGS])
 
 
-def _pieces(value: Any, max_bytes: int, depth: int = 3) -> Iterator[bytes]:
+def _pieces(value: Any, max_bytes: int, depth: int = 4) -> Iterator[bytes]:
     """Its JSON, bit by bit. What makes a value large is nearly always a list or a text near its top."""
-    if type(value) is list and len(value) > 16:
-        for start in range(0, len(value), 16):
-            yield (b"," if start else b"[") + encode(value[start : start + 16])[1:-1]
-        yield b"]"
-    elif type(value) is dict and value and depth:
-        for index, (key, item) in enumerate(value.items()):
-            yield (b"," if index else b"{") + encode(key) + b":"
-            yield from _pieces(item, max_bytes, depth - 1)
-        yield b"}"
-    else:
+    if type(value) not in (list, dict) or not value or not depth:
         yield encode(value[: max_bytes + 1] if type(value) is str else value)
+        return
+    is_list = type(value) is list
+    items, before = iter(value if is_list else value.items()), b"[" if is_list else b"{"
+    if len(value) > _FEW:
+        while some := type(value)(islice(items, _FEW)):
+            yield before + encode(some)[1:-1]
+            before = b","
+    for item in items:
+        yield before if is_list else before + encode(item[0]) + b":"
+        yield from _pieces(item if is_list else item[1], max_bytes, depth - 1)
+        before = b","
+    yield b"]" if is_list else b"}"

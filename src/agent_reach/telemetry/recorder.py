@@ -33,7 +33,7 @@ Finish = Callable[[InvocationRequest, InvocationResponse | None], None]
 
 _STRANGERS_RECORDED = RateLimit(per_second=1, burst=100)  # they must not be able to push real records out
 _MOST_ACTIONS = 200
-_LARGE_BYTES = 128 * 1024
+_RELAYS = ("retrieve_result_data", "get_call")  # of results whose own tools may not want them recorded
 
 
 class Recorder:
@@ -67,11 +67,8 @@ class Recorder:
         label, effect, cost = self._label(tool), tool.effect, spec.cost
         version = None if spec.version is None else str(spec.version)
         stores, max_bytes, logs_calls = settings.enabled, settings.payload_bytes, self._logs_calls
-        keeps_payloads = stores and (
-            settings.payloads if spec.record_payloads is None else spec.record_payloads
-        )
-        # These two give what another tool returned, and that tool may not want it recorded.
-        keeps_payloads &= not (tool.built_in and tool.name in ("retrieve_result_data", "get_call"))
+        withholds = not stores or tool.hides_payloads or not (spec.record_payloads or settings.payloads)
+        withholds |= tool.built_in and tool.name in _RELAYS
         is_large = False  # as the last call was: then the whole of it is never encoded
 
         def finish(request: InvocationRequest, response: InvocationResponse | None) -> None:
@@ -80,33 +77,25 @@ class Recorder:
             record.effect, record.version = effect, version
             try:
                 _fill(record, request, response)
-                direct = bool(record.instance) and not (record.code or record.retries or record.served_by)
-                if (
-                    cost
-                    and record.instance
-                    and not record.served_by
-                    and not (response and response.never_sent)
-                ):
+                is_served = record.instance is not None and not record.served_by
+                if cost and is_served and not (response and response.never_sent):
                     record.cost = cost
-                if request.private or not keeps_payloads or (record.steps and self._hides_a_target(record)):
+                if withholds or request.private or (record.steps and self._hides_a_target(record)):
                     payloads.withhold(record)
                 elif request.sensitive or request.marks:
                     payloads.redact(record, request, tool)
                 line = None
                 if stores and (is_large or len(line := encode(record)) > max_bytes):
-                    size = len(line) if line else _LARGE_BYTES
                     payloads.cut(record, max_bytes)
-                    line, is_large = encode(record), size >= _LARGE_BYTES and bool(record.incomplete)
-                nested = bool(record.parent_id)
+                    line, is_large = encode(record), bool(record.incomplete)
+                code, nested = record.code, record.parent_id != ""
+                direct = is_served and record.status == "succeeded" and not record.retries
                 journal.add(
-                    record,
-                    (label, record.caller, record.model, record.status, record.code, nested, direct),
-                    line,
+                    record, (label, record.caller, record.model, record.status, code, nested, direct), line
                 )
                 if record.attempts or record.steps or record.cost or record.corrections:
-                    journal.noted.add_notes(
-                        record, label, hurried=bool(request.timeout_ms or request.policy_timeout_ms)
-                    )
+                    hurried = bool(request.timeout_ms or request.policy_timeout_ms)
+                    journal.noted.add_notes(record, label, hurried=hurried)
                 if request.span_id and self.exporter:
                     self.exporter.add(record, request, tool)
                 if logs_calls:
@@ -119,8 +108,7 @@ class Recorder:
 
     def _hides_a_target(self, record: Record) -> bool:
         """A call that was passed on holds its targets' arguments and result."""
-        targets = (self.find(step.target) for step in record.steps)
-        return any(tool and tool.spec.record_payloads is False for tool in targets)
+        return any(tool and tool.hides_payloads for tool in (self.find(step.target) for step in record.steps))
 
     def _label(self, tool: Tool) -> str:
         """A policy may match any action type that a caller makes up."""
@@ -154,7 +142,7 @@ class Recorder:
         if tool:
             record.tool, record.effect = tool.name, tool.effect
         _fill(record, request, response)
-        record.details, record.user = None, request.caller.user or request.user
+        record.details = None
         payloads.keep_names(record)
         if request.private or not self._settings.payloads:
             payloads.withhold(record)
@@ -188,7 +176,7 @@ class Recorder:
 
 
 def _fill(record: Record, request: InvocationRequest, response: InvocationResponse | None) -> None:
-    record.user, record.session_id = request.user, request.session_id
+    record.user, record.session_id = request.caller.user or request.user, request.session_id
     record.model, record.intent = request.model, request.intent
     record.correlation_id, record.arguments = request.correlation_id, request.arguments
     if request.trace_id != record.id:
@@ -209,3 +197,5 @@ def _fill(record: Record, request: InvocationRequest, response: InvocationRespon
         record.warnings = tuple(response.warnings)
     if error := response.error:
         record.code, record.message, record.details = error.code, error.message, error.details or None
+        if error.code == "not_connected":  # whoever has its link can connect an account
+            record.message = record.details = None

@@ -47,7 +47,13 @@ def spans_of(record: Record, request: InvocationRequest, tool: Tool | None) -> l
     span["kind"] = _INTERNAL if record.parent_id else _SERVER
     if (parent := (request.traceparent or "")[36:52]) != NO_SPAN:
         span["parentSpanId"] = parent
-    return [span, *(_attempt(attempt, request, tool, start) for attempt in record.attempts if tool)]
+    attempts = record.attempts
+    if record.status == "cancelled" and request.instance and len(attempts) == request.attempt:
+        # The attempt in flight, which the backend's own span names as its parent.
+        after = attempts[-1].after_ms + attempts[-1].duration_ms if attempts else 0
+        left = record.duration_ms - after
+        attempts += (Attempt(request.attempt, after, left, "cancelled", request.instance.id, None, None),)
+    return [span, *(_attempt(attempt, request, tool, start) for attempt in attempts if tool)]
 
 
 def _attempt(attempt: Attempt, request: InvocationRequest, tool: Tool, call_start: int) -> Json:
