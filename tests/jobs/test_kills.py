@@ -1,5 +1,6 @@
 """Real gateways, killed with SIGKILL. The backend's count is the judge."""
 
+import os
 import signal
 import sqlite3
 import sys
@@ -110,10 +111,13 @@ def test_a_paused_gateway_does_not_send_a_job_that_another_has_taken_over(tmp_pa
     with serve(config) as paused, serve(config) as other, Client(other.url) as client:
         id = paused.invoke("pay")["call_id"]
         wait_until(lambda: backend.seen)
-        paused.process.send_signal(signal.SIGSTOP)
         try:
-            with closing(sqlite3.connect(tmp_path / ".reach/work.db", 60)) as queue, queue:
-                queue.execute("UPDATE work SET due = 0")  # as if its lease had run out
+            with closing(sqlite3.connect(tmp_path / ".reach/work.db", 60)) as files, files:
+                files.execute("ATTACH ? AS ledger", (str(tmp_path / ".reach/ledger.db"),))
+                files.execute("BEGIN IMMEDIATE")  # so that it is not stopped with a lock in its hand
+                paused.process.send_signal(signal.SIGSTOP)
+                os.waitpid(paused.process.pid, os.WUNTRACED)
+                files.execute("UPDATE work SET due = 0")  # as if its lease had run out
             assert client.wait(id, timeout_ms=60_000).ok
         finally:
             gate.open()
