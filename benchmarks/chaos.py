@@ -1,5 +1,6 @@
 """Sends keyed writes through gateways that keep being killed, to a backend that keeps failing.
 
+With --cluster, they are three nodes that are also paused, and whose PostgreSQL and Redis are restarted.
 The backend's own count of effects is the judge. Exits with 1 if a write took effect twice, an
 acknowledged result was lost, an answer was untrue, or too few writes succeeded.
 """
@@ -7,20 +8,28 @@ acknowledged result was lost, an answer was untrue, or too few writes succeeded.
 import argparse
 import asyncio
 import json
+import os
 import random
+import secrets
+import signal
 import sys
 import tempfile
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from agent_reach import AsyncClient
 
 from .instance import Instance
 from .processes import free_port
+from .stores import STORE, serve_stores, urls_of
 
 CALLERS = 32
 TIMEOUT_MS = 500
+LEASE_MS = 1500
+GIVE_UP_S = 120  # a payment that has no answer by then fails the run
 # The gateway could not be reached or had not finished, so the caller asks again under its key.
 ASK_AGAIN = {"gateway_unavailable", "in_progress", "store_unavailable", "backend_unavailable", "circuit_open"}
 
@@ -47,61 +56,96 @@ class Backend:
 
 
 class Node:
-    def __init__(self, config: Path) -> None:
-        self._config, self._port = config, free_port()
-        self.client = AsyncClient(f"http://127.0.0.1:{self._port}")
+    def __init__(self, folder: Path, config: dict, env: dict[str, str]) -> None:
+        folder.mkdir(exist_ok=True)
+        self._config, self._port, self._env = folder / "reach-config.yaml", free_port(), env
+        self._config.write_text(json.dumps(config))
+        self._log = folder / "log"
+        self.client = AsyncClient(f"http://127.0.0.1:{self._port}", env["BOT_KEY"])
 
     async def start(self) -> None:
         command = ["-m", "agent_reach", "start", "--config", self._config, "--port", str(self._port)]
-        self._process = await asyncio.create_subprocess_exec(
-            sys.executable, *command, stdout=asyncio.subprocess.PIPE
-        )
+        with self._log.open("a") as log:
+            self._process = await asyncio.create_subprocess_exec(
+                sys.executable,
+                *command,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=log,
+                env=os.environ | self._env,
+            )
         if not await self._process.stdout.readline():
-            raise SystemExit("A gateway did not start.")
+            raise SystemExit(f"A gateway did not start:\n{self._log.read_text()[-3000:]}")
 
     async def kill(self) -> None:
         with suppress(ProcessLookupError):
             self._process.kill()
         await self._process.wait()
 
+    async def restart(self) -> None:
+        await self.kill()
+        await self.start()
 
-async def pay(nodes: list[Node], payment: int, rng: random.Random):
-    for _ in range(100):
-        answer = await rng.choice(nodes).client.call(
-            "pay", {"payment": payment}, idempotency_key=f"pay-{payment}"
-        )
-        if answer.call_id and (answer.ok or answer.error.code not in ASK_AGAIN):
-            break
-        await asyncio.sleep(0.02)
-    return answer
+    async def pause(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+        await asyncio.sleep(2.5 * LEASE_MS / 1000)
+        self._process.send_signal(signal.SIGCONT)
 
-
-async def pay_all(nodes: list[Node], count: int, rng: random.Random, answers: dict) -> None:
-    payments = iter(range(count))
-
-    async def caller() -> None:
-        for payment in payments:
-            answers[payment] = await pay(nodes, payment, rng)
-
-    await asyncio.gather(*(caller() for _ in range(CALLERS)))
+    def crashes(self) -> int:
+        return self._log.read_text().count("Traceback")
 
 
-async def keep_killing(
-    nodes: list[Node], options: argparse.Namespace, rng: random.Random, answers: dict
-) -> int:
-    """Kills a gateway at even steps of the run, and counts the kills that fell inside it."""
-    for kill in range(options.kills):
-        while len(answers) < (kill + 1) * options.writes / (options.kills + 4):
+class Callers:
+    """They begin no payment past `limit`, so that no fault comes after the last one."""
+
+    def __init__(self, nodes: list[Node], count: int, rng: random.Random) -> None:
+        self.begun, self.limit, self.answers = 0, count, {}
+        self._nodes, self._count, self._rng = nodes, count, rng
+
+    async def pay_all(self) -> dict:
+        await asyncio.gather(*(self._keep_paying() for _ in range(CALLERS)))
+        return self.answers
+
+    async def _keep_paying(self) -> None:
+        while (payment := self.begun) < self._count:
+            if payment < self.limit:
+                self.begun += 1
+                self.answers[payment] = await self._pay(payment)
+            else:
+                await asyncio.sleep(0.01)
+
+    async def _pay(self, payment: int):
+        """Asks any node, again and again under one key. A node that is slow to answer is given up."""
+        async with asyncio.timeout(GIVE_UP_S):
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(3 * TIMEOUT_MS / 1000):
+                        answer = await self._rng.choice(self._nodes).client.call(
+                            "pay", {"payment": payment}, idempotency_key=f"pay-{payment}"
+                        )
+                    if answer.call_id and (answer.ok or answer.error.code not in ASK_AGAIN):
+                        return answer
+                await asyncio.sleep(0.05)
+
+
+async def disrupt(callers: Callers, faults: list[Callable[[], Awaitable[None]]], writes: int) -> None:
+    """Each fault strikes a third of the way into its own share of the writes."""
+    share = writes / max(len(faults), 1)
+    for number, fault in enumerate(faults):
+        callers.limit = (number + 1) * share
+        while callers.begun < (number + 1 / 3) * share:
             await asyncio.sleep(0.001)
-        if len(answers) == options.writes:
-            return kill
-        node = rng.choice(nodes)
-        await node.kill()
-        await node.start()
-    return options.kills
+        await fault()
+    callers.limit = writes
 
 
-async def run(options: argparse.Namespace, folder: Path) -> bool:
+async def restart(server) -> None:
+    """As in a crash. PostgreSQL recovers from its log, and Redis comes back empty."""
+    await asyncio.to_thread(server.stop)
+    await asyncio.sleep(1)
+    await asyncio.to_thread(server.start)
+
+
+async def run(options: argparse.Namespace, folder: Path, stores: list) -> bool:
     rng = random.Random(options.seed)
     backend = Backend(options.faults, rng)
     bank = Instance(backend.answer)
@@ -113,51 +157,67 @@ async def run(options: argparse.Namespace, folder: Path) -> bool:
         "timeout_ms": TIMEOUT_MS,
         "deadline_ms": 10_000,
     }
-    config = folder / "reach-config.yaml"
-    config.write_text(json.dumps({"backends": {"bank": {"type": "http", "url": bank.url}}, "tools": [tool]}))
-    nodes, first, final = [Node(config) for _ in range(2)], {}, {}
-    await asyncio.gather(*(node.start() for node in nodes))
+    config = {
+        "callers": {"bot": {"key": "env:BOT_KEY", "rate_limit": {"per_second": 1e6}}},
+        "backends": {"bank": {"type": "http", "url": bank.url}},
+        "tools": [tool],
+        "ledger": {"lease_ms": LEASE_MS},
+    }
+    env = {"BOT_KEY": secrets.token_urlsafe()}
+    if stores:  # then the nodes share nothing else
+        config["store"], env = STORE, env | urls_of(*stores)
+    nodes = [Node(folder / name, config, env) for name in ("abc" if stores else "aa")]
+    faults = [rng.choice(nodes).restart for _ in range(options.kills)]
+    told = f"{options.kills} kills"
+    if stores:
+        faults += [rng.choice(nodes).pause for _ in range(options.pauses)]
+        faults += [partial(restart, server) for server in stores * options.restarts]
+        told += f", {options.pauses} pauses, {options.restarts} restarts each of PostgreSQL and Redis"
+    rng.shuffle(faults)
     try:
-        _, kills = await asyncio.gather(
-            pay_all(nodes, options.writes, rng, first), keep_killing(nodes, options, rng, first)
-        )
+        await asyncio.gather(*(node.start() for node in nodes))
+        callers = Callers(nodes, options.writes, rng)
+        _, first = await asyncio.gather(disrupt(callers, faults, options.writes), callers.pay_all())
         await asyncio.sleep(3 * TIMEOUT_MS / 1000)  # for late answers
         for node in nodes:
-            await node.kill()
-            await node.start()
-        await pay_all(nodes, options.writes, rng, final)  # every key again, after a last kill of all
+            await node.restart()
+        final = await Callers(nodes, options.writes, rng).pay_all()  # every key again, after a kill of all
     finally:
-        await asyncio.gather(*(node.kill() for node in nodes))
+        await asyncio.gather(*(node.kill() for node in nodes), return_exceptions=True)
         bank.kill()
 
     effects, statuses = backend.effects, Counter(answer.status for answer in final.values())
-    faults = {
+    wrongs = {
         "duplicate effects": sum(count > 1 for count in effects.values()),
         "acknowledged results lost": sum(a.ok and a.payload != final[p].payload for p, a in first.items()),
         "untrue answers": sum(
             a.side_effect == ("none" if effects[p] else "applied") for p, a in final.items()
         )
         + sum(a.ok and not effects[p] for p, a in first.items()),
+        "unhandled errors in the gateways' logs": sum(node.crashes() for node in nodes),
     }
-    print(f"{options.writes:,} writes, {kills} kills, {backend.faults} faulty replies")
+    print(f"{options.writes:,} writes on {len(nodes)} gateways, {told}, {backend.faults} faulty replies")
     print(f"succeeded at once: {sum(answer.ok for answer in first.values()):,}")
-    for name, count in {**{s: statuses[s] for s in ("succeeded", "unknown", "failed")}, **faults}.items():
+    for name, count in {**{s: statuses[s] for s in ("succeeded", "unknown", "failed")}, **wrongs}.items():
         print(f"{name}: {count:,}")
-    return (
-        not any(faults.values())
-        and kills >= min(options.kills, 20)
-        and statuses["succeeded"] >= 0.9 * options.writes
-    )
+    return not any(wrongs.values()) and statuses["succeeded"] >= 0.9 * options.writes
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
+    parser.add_argument("--cluster", action="store_true", help="three nodes on PostgreSQL and Redis")
     parser.add_argument("--writes", type=int, default=10_000)
     parser.add_argument("--kills", type=int, default=24)
+    parser.add_argument("--pauses", type=int, default=6, help="of a node in the cluster, past its lease")
+    parser.add_argument("--restarts", type=int, default=3, help="of each of the cluster's stores")
     parser.add_argument("--faults", type=float, default=0.025, help="the share of faulty replies")
     parser.add_argument("--seed", type=int, default=1)
-    with tempfile.TemporaryDirectory(prefix="reach-chaos-") as folder:
-        return int(not asyncio.run(run(parser.parse_args(), Path(folder))))
+    options = parser.parse_args()
+    with (
+        tempfile.TemporaryDirectory(prefix="reach-chaos-") as folder,
+        serve_stores() if options.cluster else nullcontext([]) as stores,
+    ):
+        return int(not asyncio.run(run(options, Path(folder), stores)))
 
 
 if __name__ == "__main__":
