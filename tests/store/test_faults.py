@@ -120,6 +120,18 @@ async def test_an_answer_whose_commit_is_lost_is_given_and_stored(tmp_path, back
     assert (repeat.replayed, repeat.data, len(backend.seen)) == (True, answer.data, 1)
 
 
+async def test_a_call_that_may_be_held_says_so_and_is_announced(tmp_path, backend, relay):
+    notify = {"webhook": f"{backend.url}/hook"}
+    config = node_config(tmp_path, "a", relay.url, backend, PAY | {"approval": "required"}, notify=notify)
+    async with Gateway.from_config(config) as gateway:
+        relay.cut_at = b'"held"'
+        relay.deliver.set()
+        answer = await gateway.call("pay")
+        assert (answer.error.code, len(answer.warnings)) == ("approval_pending", 1)
+        await until(lambda: asyncio.to_thread(backend.at, "/hook"))
+    assert [seen.json["call_id"] for seen in backend.seen] == [answer.call_id]
+
+
 async def test_a_node_that_stalls_in_a_transaction_is_put_out_of_the_way(tmp_path, postgres):
     url, inside, go_on = postgres.new_database(), threading.Event(), threading.Event()
     stalled, other = (Store(tmp_path, lambda: url).database("things", TABLE) for _ in range(2))

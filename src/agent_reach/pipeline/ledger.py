@@ -26,7 +26,7 @@ from ..mapping.projection import Fields
 from ..mapping.template import check_names
 from ..redaction.marks import Marks
 from ..registry.tool import Tool
-from ..store.database import StoreUnavailable
+from ..store.database import InDoubt, StoreUnavailable
 from .lookups import Reconciler
 from .stage import LARGE_BYTES, Services, Stage
 
@@ -290,9 +290,9 @@ class _Recorder:
         try:
             stored = await store(row, response)
         except StoreUnavailable as error:
-            if holds:
+            if holds and not isinstance(error, InDoubt):  # in doubt, a person may yet see it and approve
                 return answers.store_unavailable(error)
-            self._keeper.keep_trying(partial(store, row, copy.deepcopy(response)))
+            self._keeper.keep_trying(partial(self._hold if holds else store, row, copy.deepcopy(response)))
             response.warnings.append(f"This answer is true, but the ledger could not store it yet ({error}).")
             return response
         self._keeper.answered()
@@ -306,6 +306,11 @@ class _Recorder:
             for attempt in request.late_attempts or ():
                 self._keeper.watch(self._listen(stored, attempt))
         return response
+
+    async def _hold(self, row: Row, response: InvocationResponse) -> None:
+        stored = await self._ledger.record(row, response) or await self._ledger.store.get(row.id)
+        if stored and stored.state == "held":
+            self._keeper.finish(self._services.announcer.held(stored))
 
     async def _listen(self, row: Row, attempt: "asyncio.Task[InvocationResponse]") -> None:
         verdict = await attempt
