@@ -41,6 +41,9 @@ MUTATIONS = {
     "no epoch check": [
         ("ledger/ledger.py", " or row.epoch != claim.epoch:", ":"),
     ],
+    "nodes that don't lock a twin": [
+        ("ledger/postgres.py", "PERFORM pg_advisory_xact_lock(twin::int8)", "PERFORM twin"),
+    ],
     "a timeout taken as failure": [
         ("core/verdicts.py", 'return in_doubt("timeout", ', 'return refused("timeout", '),
     ],
@@ -51,6 +54,7 @@ TESTS = {
     "freeing an expired `sent`": "TestTransitions",
     "marking after sending": "test_a_repeat_after_a_kill",
     "no epoch check": "test_a_holder_who_lost_its_claim",
+    "nodes that don't lock a twin": "test_batches_that_race",
     "a timeout taken as failure": "test_a_late_answer_settles",
 }
 

@@ -175,7 +175,7 @@ class Gateway:
 
     async def _join_store(self) -> None:
         if unknown := self.config.published.unknown:  # it might serve a tool that was taken down
-            raise StoreUnavailable(f"This node has never read its database, so it can't start. {unknown}.")
+            raise StoreUnavailable(f"This node has never read its database, so it can't start: {unknown}.")
         if self.config.store.shared:
             await self.callers.stored.refresh()
 

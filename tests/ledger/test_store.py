@@ -20,9 +20,10 @@ async def stores(new_store):
         await store.close(idle=True)
 
 
-async def test_a_row_comes_back_whole_in_another_process(stores):
+async def test_a_row_comes_back_whole_in_another_process(stores, store_section):
     one, other = stores
     row = draft(one, 1, user="张\0", key=b"\x00k", answer=b'{"a":1}', events=b"[1,2],", undelivered=True)
+    assert one.exists() == bool(store_section)
     assert await one.insert(row) and other.exists()
     assert await other.get(row.id) == await other.by_key(b"\x00k") == row
     assert await other.get("nothing") is await other.by_key(b"nothing") is None
@@ -36,6 +37,23 @@ async def test_one_of_many_rivals_is_inserted_and_bystanders_all_are(stores, riv
     assert {row.id for row in await stores[0].newest((), None, None, 1000)} == {
         row.id for row, done in zip(rows, inserted, strict=True) if done
     }
+
+
+async def test_batches_that_race_in_opposite_orders_admit_one_of_each_twin(stores):
+    for round in range(10):
+        batches = [
+            [
+                draft(store, 1000 * round + 2 * n + side, twin=b"%d %d" % (n, round), guards_until=NEVER)
+                for n in range(50)[:: 1 - 2 * side]
+            ]
+            for side, store in enumerate(stores)
+        ]
+        inserts = [
+            store.insert(replace(row, looks_for_twin=True))
+            for store, batch in zip(stores, batches, strict=True)
+            for row in batch
+        ]
+        assert sum(await asyncio.gather(*inserts)) == 50
 
 
 async def test_one_of_many_swaps_of_a_version_wins(stores):

@@ -1,13 +1,18 @@
 """What a named database promises, on SQLite and on PostgreSQL."""
 
 import asyncio
+import re
+from ast import PyCF_ALLOW_TOP_LEVEL_AWAIT
+from functools import partial
 
+import psycopg
 import pytest
 
 from agent_reach.config.load import load
 from agent_reach.store.database import StoreUnavailable
+from agent_reach.store.store import Store
 
-from support.gateways import write_config
+from support.gateways import ROOT, write_config
 
 TABLES = [
     [
@@ -119,3 +124,25 @@ async def test_a_lock_has_one_holder(new_store):
 def test_the_url_is_a_reference_to_this_machine(tmp_path, written):
     (fault,) = load(write_config(tmp_path, {"store": {"database": written}})).report.faults
     assert "env:NAME or file:PATH" in fault.message and "hunter2" not in fault.message
+
+
+async def test_the_manuals_example_runs(tmp_path, store_section):
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/store.md").read_text())
+    names = {"config": load(write_config(tmp_path, store_section))}
+    await eval(compile(example, "store.md", "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+    assert names["added"] == [(1,)]
+
+
+async def test_a_database_that_cannot_serve_is_refused_with_the_cure(tmp_path, postgres):
+    name = postgres.new_database().rpartition("/")[2]
+    with psycopg.connect(postgres.url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}_latin ENCODING 'LATIN1' TEMPLATE template0")
+        connection.execute(f"CREATE ROLE {name}_guest LOGIN")
+    for user, database, cure in [
+        ("reach", f"{name}_latin", "UTF8"),
+        (f"{name}_guest", name, "Grant its user"),
+    ]:
+        store = Store(tmp_path, partial(str, f"postgresql://{user}@127.0.0.1:{postgres.port}/{database}"))
+        with pytest.raises(StoreUnavailable, match=cure):
+            store.engine("things", TABLES).read(rows("SELECT 1"))
+        store.pool.close()

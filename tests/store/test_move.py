@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import psycopg
@@ -13,9 +14,11 @@ from agent_reach import Gateway
 from agent_reach.cli import main
 from agent_reach.ledger.table import MIGRATIONS
 from agent_reach.store.database import StoreUnavailable
+from agent_reach.store.postgres.pool import lock_number
 from agent_reach.store.store import Store
 
-from support.gateways import cli, config_for, serve, tool, write_config
+from support.backend import wait_until
+from support.gateways import COMMAND, cli, config_for, serve, tool, write_config
 from support.stores import node_config, section_for
 
 TOOLS = [
@@ -122,6 +125,21 @@ def test_a_move_that_fails_changes_nothing_on_either_side(tmp_path, url, trouble
     assert run(folder, note("b", 2, b"")) == [(2,)]
     with psycopg.connect(url) as connection:
         assert not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'reach_first'").fetchall()
+
+
+def test_after_a_move_that_was_killed_nothing_runs_until_it_is_finished(tmp_path, backend, url):
+    embedded = write_config(tmp_path, config_for(backend.url, *TOOLS))
+    assert cli("call", "pay", "-c", embedded).returncode == 0
+    shared = write_config(tmp_path, config_for(backend.url, *TOOLS, **section_for(url, tmp_path)), "new.yaml")
+    with psycopg.connect(url) as obstacle:
+        obstacle.execute("SELECT pg_advisory_lock(%s)", [lock_number("write ledger")])
+        with subprocess.Popen([*COMMAND, "store", "move", "-c", shared]) as mover:
+            wait_until((tmp_path / ".reach/moved-to-postgresql").exists)
+            mover.kill()
+    assert all(cli("call", "pay", '{"n": 2}', "-c", config).returncode for config in (embedded, shared))
+    assert move(tmp_path, url).exit_code == 0
+    assert "possible_duplicate" in cli("call", "pay", "--json", "-c", shared).stdout
+    assert len(backend.seen) == 1
 
 
 async def test_a_gateway_without_a_listener_stops_the_move_too(tmp_path, backend, url):

@@ -22,6 +22,7 @@ def move(config: str | None, as_json: bool) -> None:
     """Copy the state folder into the PostgreSQL of store.database. It is safe to run again."""
     from ..config.load import load
     from ..config.published import Published
+    from ..config.store import open_store
     from ..store import moving
     from ..store.database import InDoubt, StoreUnavailable
     from ..vault.master import KEY_FILE
@@ -35,6 +36,7 @@ def move(config: str | None, as_json: bool) -> None:
         raise click.ClickException(
             f"A gateway is using {loaded.state_dir}. Stop it first. Nothing was moved."
         )
+    loaded.store = open_store(loaded.settings.store, loaded.folder, loaded.state_dir, moving=True)
     try:
         counts = moving.move(loaded.store, Published(loaded.state_dir).as_databases())
     except InDoubt as error:

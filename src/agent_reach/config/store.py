@@ -31,10 +31,10 @@ def check_store(settings: StoreSettings, source: Source) -> bool:
     return "database" not in faulty
 
 
-def open_store(settings: StoreSettings, folder: Path, state_dir: Path) -> Store:
+def open_store(settings: StoreSettings, folder: Path, state_dir: Path, *, moving: bool = False) -> Store:
     if not (reference := settings.database):
         return Store(state_dir)
-    was_unmoved = is_unmoved(state_dir)
+    was_unmoved = not moving and is_unmoved(state_dir)
 
     def url() -> str:
         if was_unmoved and is_unmoved(state_dir):  # its keys would be forgotten, and its writes sent again

@@ -9,31 +9,40 @@ from .database import InDoubt, StoreUnavailable
 from .sqlite import version_of
 from .store import Store
 
+_UNFINISHED_FILE = "move-unfinished"
+
 
 def is_unmoved(folder: Path) -> bool:
     """Whether it holds what nodes must not start without: calls that guard, keys, secrets or work."""
     held = ("ledger.db", "access.db", "vault.db", "work.db", "published")
-    return not (folder / MOVED_FILE).exists() and any((folder / name).exists() for name in held)
+    if (folder / MOVED_FILE).exists():
+        return (folder / _UNFINISHED_FILE).exists()
+    return any((folder / name).exists() for name in held)
 
 
 def move(store: Store, others: dict[str, sqlite3.Connection]) -> dict[str, int | None]:
     """`others` are databases that the folder holds in another form. It blocks. Raises `StoreUnavailable`.
 
-    The folder is marked first: after a crash at any point, no gateway writes to what may have been copied.
+    The folder is marked first: after a crash at any point, no gateway writes to what may have been copied,
+    and no node starts without what may not have been.
     """
     from .postgres.copying import copy_all
 
     assert store.pool
     mark, sources = store.folder / MOVED_FILE, dict(others)
-    was_marked = mark.exists()
+    was_marked, unfinished = mark.exists(), store.folder / _UNFINISHED_FILE
     with ExitStack() as held:
         sources |= _seize_all(store.folder, sources, held)
         if not sources:
             return {}
+        if not was_marked:
+            unfinished.touch()
         move_id = ensure_key(mark)
         try:
             sources |= _seize_all(store.folder, sources, held)  # an idle gateway may have just made one
-            return copy_all(store.pool, sources, move_id)
+            counts = copy_all(store.pool, sources, move_id)
+            unfinished.unlink(missing_ok=True)
+            return counts
         except sqlite3.Error as error:
             failure = StoreUnavailable(f"A database in the state folder can't be read: {error}")
         except InDoubt:
@@ -42,6 +51,7 @@ def move(store: Store, others: dict[str, sqlite3.Connection]) -> dict[str, int |
             failure = error
         if not was_marked:
             mark.unlink()
+            unfinished.unlink()
         raise failure
 
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from hashlib import sha256
 from math import inf
@@ -51,7 +51,7 @@ class Pool:
     @contextmanager
     def session(self, schema: str, patience_s: float) -> Iterator[Session]:
         """Raises `StoreUnavailable`. A session that met any error is closed, which rolls it back."""
-        session = self._reuse(schema) or self._connect_unless_down()
+        session = self._reuse(schema) or self.new_session()
         session.wire.on_silence = partial(self._look_into, session, patience_s)
         try:
             if monotonic() - self._clock_read > _CLOCK_FRESH_S:
@@ -70,7 +70,7 @@ class Pool:
             if not session.execute("SELECT pg_try_advisory_xact_lock(?)", [lock_number(name)]).fetchone()[0]:
                 return None
         take = "SELECT pg_try_advisory_lock(?), set_config('idle_session_timeout', '60s', false)"
-        holder, held = self._connect_unless_down(), False
+        holder, held = self.new_session(), False
         try:
             held = holder.execute(take, [lock_number(name)]).fetchone()[0]
         except psycopg.Error as error:
@@ -79,10 +79,6 @@ class Pool:
             if not held:
                 holder.close()
         return holder if held else None
-
-    def new_session(self) -> Session:
-        """One for its caller to keep, and to close."""
-        return self._connect_unless_down()
 
     def close(self) -> None:
         """A later use connects again."""
@@ -108,8 +104,8 @@ class Pool:
             if session.used - self._idle[0].used > _IDLE_S:
                 self._idle.pop(0).close()
 
-    def _connect_unless_down(self) -> Session:
-        """During an outage one thread tries to connect, and nobody waits long for it."""
+    def new_session(self) -> Session:
+        """For its caller to close. In an outage one thread tries to connect, and nobody waits long for it."""
         with self._guard:
             is_probing = self._probe and self._probe.is_alive()
             if self._outage and not is_probing and monotonic() - self._probed > _REST_S:
@@ -122,18 +118,17 @@ class Pool:
         return self._connect()
 
     def _try(self) -> None:
-        try:  # noqa: SIM105
+        with suppress(StoreUnavailable):
             self._connect().close()
-        except StoreUnavailable:
-            pass
 
     def _connect(self) -> Session:
         try:
             session = Session(self._url())
-        except (psycopg.Error, Unavailable) as error:
-            is_ours = isinstance(error, Unavailable)
-            self._outage = f"store.database: {str(error).rstrip('.')}" if is_ours else describe(error)  # type: ignore[arg-type]
+        except psycopg.Error as error:
+            self._outage = describe(error)
             raise StoreUnavailable(self._outage) from None
+        except Unavailable as error:
+            raise StoreUnavailable(str(error).rstrip(".")) from None
         self._outage = None
         return session
 
@@ -150,7 +145,7 @@ class Pool:
             raise Silent(f"it took over {patience_s:.0f} s")
         other = None
         try:
-            other = self._reuse("") or self._connect_unless_down()
+            other = self._reuse("") or self.new_session()
             other.wire.on_silence = give_up
             other.execute(_END_STALLED, [waiting.wire.info.backend_pid])
         except (psycopg.Error, StoreUnavailable) as error:

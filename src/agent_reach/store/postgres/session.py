@@ -116,6 +116,8 @@ class Session:
         self.prepared: set[str] = set()  # the schemas whose setup it has run
         self.used = monotonic()
         try:
+            if self.wire.info.parameter_status("server_encoding") != "UTF8":
+                raise StoreUnavailable("store.database can't hold every text. Create it with ENCODING 'UTF8'")
             self.wire.execute(_SETTINGS)
         except BaseException:
             self.close()
@@ -164,4 +166,5 @@ def give_up(silent_s: float) -> None:
 def describe(error: psycopg.Error) -> str:
     """Callers may read this, so it holds no address and no stored value."""
     first_line = (error.diag.message_primary or str(error)).partition("\n")[0]
-    return f"PostgreSQL: {_ADDRESS.sub('', first_line)}"
+    advice = ". Grant its user CREATE and TEMPORARY on the database" if error.sqlstate == "42501" else ""
+    return f"PostgreSQL: {_ADDRESS.sub('', first_line)}{advice}"
