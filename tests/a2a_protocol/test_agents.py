@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import subprocess
+import sys
 from contextlib import asynccontextmanager
 from uuid import uuid4
 
@@ -12,7 +14,7 @@ from agent_reach import Client, Gateway
 from support.agents import Agent
 from support.backend import eventually, wait_until
 from support.gateways import ROOT, serve, write_config
-from support.nodes import workers
+from support.nodes import nodes, workers
 from support.streams import read
 
 KINDS = {
@@ -200,6 +202,30 @@ def test_any_worker_continues_a_task(agent, tmp_path):
     with workers(tmp_path, config(agent), 2) as (one, other):
         asked = one.invoke("trip.book", {"message": "ask Which day?"})["error"]["details"]
         assert other.invoke("trip.book", {"message": "Monday"})["data"]["task_id"] == asked["task_id"]
+
+
+def test_nodes_share_conversations_and_messages_go_on_without_redis(agent, tmp_path, redis):
+    with nodes(tmp_path, config(agent), redis, 2) as (one, other):
+        asked = one.invoke("trip.book", {"message": "ask Which day?"})["error"]["details"]
+        assert other.invoke("trip.book", {"message": "Monday"})["data"]["task_id"] == asked["task_id"]
+        redis.stop()
+        alone = one.invoke("trip.book", {"message": "And a hotel"})
+        assert alone["ok"] and "began anew" in alone["warnings"][0]
+        named = one.invoke("trip.book", {"message": "And a car", "context_id": asked["context_id"]})
+        assert (named["error"]["code"], named["side_effect"]) == ("store_unavailable", "none")
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [{"backends": {"up": {"type": "a2a", "url": "http://127.0.0.1:1"}}}, {"a2a": {"tools": ["*"]}}],
+)
+def test_a_missing_extra_is_named(tmp_path, sections):
+    write_config(tmp_path, sections)
+    program = "import sys; sys.modules['a2a'] = None; from agent_reach.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", program, "check"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode and re.search(r"extra .a2a", done.stdout + done.stderr), done
 
 
 async def test_the_manuals_example_runs(agent, tmp_path, monkeypatch):

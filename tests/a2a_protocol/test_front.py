@@ -24,7 +24,7 @@ from a2a.utils import errors
 
 from agent_reach import Gateway
 
-from support.backend import Backend, Gate, drop, eventually, reply
+from support.backend import Backend, Gate, drop, eventually, free_port, reply, wait_until
 from support.gateways import ROOT, cli, config_for, serve, tool, write_config
 from support.issuer import Issuer
 from support.nodes import workers
@@ -380,6 +380,27 @@ def test_tasks_are_found_on_any_worker_and_a_writes_task_after_a_restart(tmp_pat
     with serve(write_config(tmp_path, config)) as server:
         found = rpc(server, "GetTask", id=task["id"])
         assert (found["artifacts"], found["contextId"]) == (task["artifacts"], "c")
+
+
+def test_a_gateway_that_imports_its_own_skills_keeps_a_short_list(tmp_path, backend):
+    config, port = config_for(backend.url, tool("t"), a2a={"tools": ["*"]}), free_port()
+    config["backends"]["me"] = {
+        "type": "a2a",
+        "url": f"http://127.0.0.1:{port}",
+        "refresh_ms": 50,
+        "start_wait_ms": 0,
+    }
+
+    def skills():
+        return sorted(
+            each["id"] for each in server.request("GET", "/.well-known/agent-card.json")[1]["skills"]
+        )
+
+    with serve(write_config(tmp_path, config), port=port) as server:
+        for name in ("t", "u"):  # the second takes four more readings of the card
+            write_config(tmp_path, config | {"tools": [tool(name)]})
+            wait_until(lambda name=name: skills() == sorted("me." * hops + name for hops in range(4)))
+        assert server.invoke("me.u", {"data": {}})["data"]["data"]["path"] == "/t"
 
 
 def test_a_pattern_that_serves_nothing_is_reported(tmp_path):

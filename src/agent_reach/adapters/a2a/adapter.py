@@ -144,7 +144,8 @@ class A2aAdapter(RemoteAdapter):
                 if self._denied:
                     return verdicts.refused("egress_denied", self._denied)
                 return verdicts.never_sent("backend_unavailable", self.trouble or "Its card is not read yet.")
-            if isinstance(prepared := await self._prepare(call), InvocationResponse):
+            warnings: list[str] = []
+            if isinstance(prepared := await self._prepare(call, warnings), InvocationResponse):
                 return prepared
             parts, task = prepared
             attempt = Attempt(self, endpoint, call, task, in_chunks)
@@ -157,11 +158,14 @@ class A2aAdapter(RemoteAdapter):
                 if is_read and parts and task.state and task.is_under_way:
                     self._cancel(endpoint, task.id, (call.caller.name, call.user))
                 raise
+            verdict.warnings += warnings
             return await self._remembered(call, task, verdict)
 
         return Sender(f"a message to the agent {self.name}", send)
 
-    async def _prepare(self, call: InvocationRequest) -> tuple[list[Json], Task] | InvocationResponse:
+    async def _prepare(
+        self, call: InvocationRequest, warnings: list[str]
+    ) -> tuple[list[Json], Task] | InvocationResponse:
         try:
             given = Arguments.of(call.arguments)
             return given.parts(), await self._conversations.continued(call, given)
@@ -171,7 +175,10 @@ class A2aAdapter(RemoteAdapter):
             message = f"No such {kind} is on record for this caller and user. Leave its id out to begin anew."
             return verdicts.refused("not_found", message)
         except CutOff:
-            message = "The gateway can't look the conversation up now. Try again, or set new_conversation."
+            if not given.task_id and not given.context_id:
+                warnings.append("The last conversation could not be looked up, so this one began anew.")
+                return given.parts(), Task()
+            message = "The gateway can't look up whose task or context this is now. Try again."
             return verdicts.never_sent("store_unavailable", message, 1000)
 
     async def _remembered(

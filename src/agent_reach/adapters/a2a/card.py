@@ -1,6 +1,7 @@
 """What an agent's card says: where it takes messages, and its skills."""
 
 import re
+from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from a2a.types.a2a_pb2 import AgentCard, AgentSkill
 from a2a.utils.constants import TransportProtocol
 from google.protobuf.json_format import ParseError
 
+from ...core.request import MAX_HOPS
 from ..importing import Operation
 from .arguments import SCHEMA
 from .protocol import Malformed
@@ -19,6 +21,11 @@ class Interface(NamedTuple):
     is_rest: bool
     is_legacy: bool
     tenant: str
+
+
+def hops_in(tags: Iterable[str]) -> int:
+    """How often gateways have passed a skill on. Two that serve each other's would go on without end."""
+    return max((int(found[1]) for tag in tags if (found := re.fullmatch(r"hops:([0-9])", tag))), default=0)
 
 
 def read_card(document: Any) -> AgentCard:
@@ -57,5 +64,6 @@ def operations_of(card: AgentCard) -> list[Operation]:
             "input_schema": SCHEMA,
             "request": {"skill": skill.id or None},
         }
-        operations.append(Operation(name, "write", keys, (id,)))
+        if hops_in(skill.tags) < MAX_HOPS:
+            operations.append(Operation(name, "write", keys, (id,)))
     return operations

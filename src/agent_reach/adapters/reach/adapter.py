@@ -57,9 +57,11 @@ class ReachAdapter(RemoteAdapter):
                 until = monotonic() + LIST_TIMEOUT_S
                 async with exchange(self, instance.channel, request, self.home, until) as incoming:
                     document = await incoming.document()
-                    if incoming.reply.status not in (200, 304):
-                        raise incoming.refusal()
-                    return self._take(document, incoming.reply.header(b"etag")) if document else None
+                    if incoming.reply.status == 200:
+                        return self._take(document, incoming.reply.header(b"etag"))
+                    if incoming.reply.status == 304:
+                        return None
+                    raise incoming.refusal()
             except Failed as failed:
                 failures.append(failed)
         raise failures[0]

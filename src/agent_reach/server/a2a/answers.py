@@ -15,6 +15,7 @@ from .tasks import TaskId
 ARTIFACT = "result"
 WORKING = "TASK_STATE_WORKING"
 
+_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
 _MAY_ROUND = re.compile(rb"[:,\[]-?(?:9\d{15}|\d{17}|[0.]*+[\d.]{19})").search
 _FIELDS = (
     "status",
@@ -95,6 +96,8 @@ def _parts(data: Any, *, as_item: bool) -> list[Json]:
     if isinstance(data, str) and not as_item:
         return [{"text": data}]
     parts: list[Json] = [{"data": data, "mediaType": "application/json"}]
-    if _MAY_ROUND(b":" + (text := encode(data))):  # an SDK reads a data part's numbers as doubles
+    text = encode(data)
+    # An SDK reads a data part's numbers as doubles. The first test spares most results the slower one.
+    if b"0" * 16 in text.translate(_AS_ZEROS) and _MAY_ROUND(b":" + text):
         parts.append({"text": text.decode(), "mediaType": "application/json"})
     return parts
