@@ -83,4 +83,4 @@ def test_public_names_resolve_and_heavy_imports_wait():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
-    assert not {"mcp", "uvicorn", "jsonschema_rs", "cel", "yaml"} & set(loaded)
+    assert not {"mcp", "jsonschema_rs", "cel", "yaml"} & set(loaded)

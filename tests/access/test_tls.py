@@ -65,7 +65,7 @@ def test_commands_on_the_gateways_machine_trust_its_certificate_whatever_its_nam
     with serve(config, "--verbose") as server:
         assert cli("call", "t", "--config", config).returncode == 0
         assert "succeeded" in server.stderr()
-        assert cli("calls", "--config", config).stdout == "No calls.\n"
+        assert cli("calls", "--ledger", "--config", config).stdout == "No calls.\n"
 
 
 def test_a_missing_or_mismatched_key_stops_the_start_and_fails_the_check(tmp_path, config):

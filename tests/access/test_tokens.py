@@ -379,5 +379,5 @@ asyncio.run(main())
     done = subprocess.run(
         [sys.executable, "-c", script, write_config(tmp_path, "")], capture_output=True, text=True
     )
-    assert "uvicorn" in done.stdout.split(), done.stderr
+    assert "httptools" in done.stdout.split(), done.stderr
     assert not {"jwt", "cryptography"} & set(done.stdout.split())

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import tomllib
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -363,3 +364,16 @@ async def test_a_package_adds_a_type_of_backend(tmp_path):
     )
     for fault, reason in zip(refused.value.faults, reasons, strict=True):
         assert reason in fault.message
+
+
+async def test_a_context_variable_does_not_reach_the_next_call():
+    tenant = ContextVar("tenant", default=None)
+
+    @reads
+    async def swap(name: str):
+        before = tenant.get()
+        tenant.set(name)
+        return before
+
+    async with Gateway.from_tools([swap]) as gateway:
+        assert [(await gateway.call("swap", {"name": name})).data for name in "ab"] == [None, None]

@@ -1,6 +1,5 @@
-"""The ASGI application: route, authenticate, answer."""
+"""The application: route, authenticate, answer."""
 
-import asyncio
 import re
 
 from ..access.authenticator import Authenticator
@@ -12,8 +11,7 @@ from .actions import ActionRoutes
 from .audit import Auditor
 from .calls import CallRoutes
 from .connect import ConnectRoutes
-from .connection import Connection
-from .exchange import BodyTooLarge, Exchange, Receive, Reply, Scope, Send, answer
+from .exchange import BodyTooLarge, Exchange, Reply, answer
 from .federation import FederationRoutes
 from .flows import FlowRoutes
 from .instances import InstanceRoutes
@@ -53,34 +51,14 @@ class App:
             others += A2aEndpoint(gateway, authenticator, a2a).routes
         self.router = Router([*self._rest, *others])
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        connection: Connection = scope["state"]["connection"]
-        connection.task = task = asyncio.current_task(connection.loop)
-        exchange = Exchange(scope, receive, send)
+    async def serve(self, exchange: Exchange) -> Reply | None:
         try:
             reply = await self._serve(exchange)
         except BodyTooLarge:
             reply = self._refuse(exchange, too_large(self._gateway.limits.request_bytes))
-        except (asyncio.CancelledError, ConnectionResetError):
-            if not connection.lost:
-                raise
-            return
-        finally:
-            if connection.task is task:  # else a pipelined request has begun
-                connection.task = connection.standing = None
-        if reply is not None:
-            if reply.status in (401, 403):
-                reply = self._sign_in.challenge(exchange, reply)
-            headers = [
-                (b"content-type", reply.content_type),
-                (b"content-length", b"%d" % len(reply.body)),
-                *reply.headers,
-            ]
-            if self._gateway.draining:
-                headers.append((b"connection", b"close"))
-            connection.hold_next_write = scope["method"] != "HEAD"  # the head leaves with the body
-            await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-            await send({"type": "http.response.body", "body": reply.body})
+        if reply is not None and reply.status in (401, 403):
+            return self._sign_in.challenge(exchange, reply)
+        return reply
 
     async def _serve(self, exchange: Exchange) -> Reply | None:
         matched = self.router.match(exchange)
@@ -109,14 +87,14 @@ class App:
 
     def _refuse(self, exchange: Exchange, refusal: InvocationResponse) -> Reply:
         """What was meant as a call gets a record."""
-        if exchange.scope["method"] == "POST" and (meant := _CALLING(exchange.scope["path"])):
+        if exchange.method == "POST" and (meant := _CALLING(exchange.path)):
             return answer(
                 self._gateway.recorder.unread(refusal, meant[1] or "", exchange.caller, exchange.headers)
             )
         return answer(stamped(refusal))
 
     def _no_route(self, exchange: Exchange) -> Reply:
-        if allowed := ", ".join(self.router.methods_at(exchange.scope["path"])):
+        if allowed := ", ".join(self.router.methods_at(exchange.path)):
             refusal = stamped(failure("invalid_request", f"This route takes {allowed}."))
             return Reply(405, encode(refusal), ((b"allow", allowed.encode()),))
         message = "No such route. Call a tool with POST /v1/tools/NAME/invoke, or see /openapi.json."

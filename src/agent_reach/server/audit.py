@@ -33,7 +33,7 @@ class Auditor:
 
     async def serve(self, exchange: Exchange, route: Route, parameters: tuple[str, ...]) -> Reply | None:
         """Any route by which an operator can change something is entered, without having to ask for it."""
-        token = origin.set(f"operator key from {_address(exchange)}")
+        token = origin.set(f"operator key from {exchange.connection.client}")
         try:
             if route.method == "GET" or route.audits_itself:
                 return await route.handler(exchange, *parameters)
@@ -55,7 +55,7 @@ class Auditor:
         if self._refusals.wait(monotonic()):
             return
         self._refusals.take()
-        token = origin.set(f"caller's credential from {_address(exchange)}")
+        token = origin.set(f"caller's credential from {exchange.connection.client}")
         action = self._audit.action(f"{route.method} {route.path}", "/".join(parameters), by=by.name)
         try:
             async with action as entry:
@@ -70,7 +70,3 @@ class Auditor:
         if isinstance(query, InvocationResponse):
             return answer(query)
         return Reply(200, encode(AuditList(await self._audit.newest(query))))
-
-
-def _address(exchange: Exchange) -> str:
-    return str((exchange.scope["client"] or ["an unknown address"])[0])

@@ -9,12 +9,11 @@ from typing import NamedTuple
 from ..credentials.oauth.connecting import CALLBACK_PATH, LASTS_S, LINK_PATH, Connecting, Invitation, Refused
 from ..credentials.secrets import SecretUnavailable
 from ..gateway import Gateway
-from .exchange import Exchange
+from .exchange import Exchange, Reply
 from .routes import Route
 
 _COOKIE = re.compile(r"(?:^|;\s*)reach_browser=([\w-]{43})(?:;|$)", re.ASCII)
 _HEADERS = {
-    "content-type": "text/html; charset=utf-8",
     "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
     "cache-control": "no-store",
     "referrer-policy": "no-referrer",
@@ -78,17 +77,15 @@ class ConnectRoutes:
         return _Page(200, "Connected", text)
 
 
-def _served(handler: Callable[..., Awaitable[_Page]]) -> Callable[..., Awaitable[None]]:
-    async def serve(exchange: Exchange, *parameters: str) -> None:
+def _served(handler: Callable[..., Awaitable[_Page]]) -> Callable[..., Awaitable[Reply]]:
+    async def serve(exchange: Exchange, *parameters: str) -> Reply:
         try:
             page = await handler(exchange, *parameters)
         except (Refused, SecretUnavailable) as error:
             page = _Page(400 if isinstance(error, Refused) else 502, "Not connected", str(error))
         body = _PAGE.format(title=escape(page.title), text=escape(page.text), form=page.form).encode()
-        headers = [*_HEADERS.items(), *page.headers, ("content-length", str(len(body)))]
-        encoded = [(name.encode(), value.encode()) for name, value in headers]
-        await exchange.send({"type": "http.response.start", "status": page.status, "headers": encoded})
-        await exchange.send({"type": "http.response.body", "body": body})
+        headers = tuple((name.encode(), value.encode()) for name, value in (*_HEADERS.items(), *page.headers))
+        return Reply(page.status, body, headers, content_type=b"text/html; charset=utf-8")
 
     return serve
 

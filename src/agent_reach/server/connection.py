@@ -1,128 +1,334 @@
-"""What the application needs from a connection that ASGI can't give it cheaply, and a connection's limits.
+"""One client's connection: llhttp reads its requests, and one task answers them in turn.
 
-ASGI reports a disconnect only to a second task that waits for it, and uvicorn writes a reply's head
-and body with a system call each. Either would add a tenth to the cost of a call.
+An ASGI server's task, timer and messages for each request would add a fifth to the cost of a call.
 """
 
 import asyncio
-from collections.abc import Iterable
+import logging
+import re
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context
+from email.utils import formatdate
+from http import HTTPStatus
 from itertools import islice
 from time import monotonic
-from typing import Any, cast
+from typing import cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import httptools
 
 from ..config.settings import ServerSettings
+from .exchange import Exchange, Headers, Reply
+
+log = logging.getLogger("agent_reach")
+
+MIN_BYTES_PER_S = 8 * 1024  # a body earns more time at this rate
 
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_HEADERS = 200
+_UNREAD_BYTES = 64 * 1024  # of a body that nobody has asked for yet
+_IDLE_S = 120  # longer than clients and load balancers keep a connection, so that it is they who close it
 _CANDIDATES = 200  # of the connections, when one must be dropped
-MIN_BYTES_PER_S = 8 * 1024  # a body earns more time at this rate
-_TOO_SLOW = b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+_STATUS_LINES = {
+    status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
+}
+_has_control = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
 
 
-class Connection:
-    """Stands between uvicorn and the transport."""
+class Connections:
+    """All those of one listener."""
 
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop = loop
-        self.task: asyncio.Task[Any] | None = None  # cancelled if the client goes away
-        self.standing: dict[bytes, bytes] | None = None  # the headers of a request that waits for notices
-        self.lost = False
-        self.hold_next_write = False
-        self.is_closing = transport.is_closing
-        self._transport = transport
-        self._held = b""
+    def __init__(
+        self, serve: Callable[[Exchange], Awaitable[Reply | None]], settings: ServerSettings
+    ) -> None:
+        self.serve = serve
+        self.scheme = "https" if settings.tls else "http"
+        self.timeout_s = settings.client_timeout_ms / 1000
+        self.open: dict[Connection, None] = {}  # the oldest first
+        self.keep_alive = True
+        self._limit = -(-settings.max_connections // settings.workers)
+        self.tick()
 
-    def write(self, data: bytes) -> None:
-        if self.hold_next_write:
-            self._held, self.hold_next_write = data, False
-        else:
-            self._transport.write(self._held + data)
-            self._held = b""
+    def tick(self) -> None:
+        self.date = f"date: {formatdate(usegmt=True)}\r\n".encode()
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+    def add(self, new: "Connection") -> None:
+        """Idle and slow clients give way, or they could keep everyone out. With none, the new one does."""
+        self.open[new] = None
+        if len(self.open) > self._limit:
+            dropped = next((other for other in islice(self.open, _CANDIDATES) if not other.is_served()), new)
+            del self.open[dropped]
+            dropped.transport.abort()
+
+    async def close(self, wait_s: float) -> None:
+        """Lets the requests in flight finish, for that long."""
+        self.keep_alive = False
+        for connection in list(self.open):
+            if not connection.has_request():
+                connection.transport.close()
+        give_up = monotonic() + wait_s
+        while self.open and (left_s := give_up - monotonic()) > 0:
+            await asyncio.wait([connection.task for connection in self.open], timeout=left_s)
+        if tasks := [connection.task for connection in self.open]:
+            for connection in list(self.open):
+                connection.transport.abort()
+            await asyncio.wait(tasks, timeout=1)
 
 
-class WatchedProtocol(HttpToolsProtocol):
-    def __init__(self, *args: Any, settings: ServerSettings, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._timeout_s = settings.client_timeout_ms / 1000
-        self._max_connections = -(-settings.max_connections // settings.workers)
-        self._opened = monotonic()
+class Connection(asyncio.Protocol):
+    def __init__(self, connections: Connections) -> None:
+        self.scheme = connections.scheme
+        self.standing: Headers | None = None  # of a request that waits for notices
+        self._all = connections
+        self._parser = self._new_parser()
+        self._url = b""
+        self._headers: Headers = {}
+        self._repeated: tuple[bytes, ...] = ()
+        self._arriving: Exchange | None = None  # its head is here, and its body is not whole
+        self._waiting: deque[Exchange] = deque()
+        self._answering: Exchange | None = None
+        self._woken: asyncio.Future[None] | None = None  # by a request, or a body's end
+        self._drained: asyncio.Future[None] | None = None
+        self._paused = self._upgrading = False
+        self._requests = self._body_bytes = 0
         self._overhead = 0  # bytes since the last that were a body's or ended a head
-        self._body_bytes = 0
-        self._awaited: tuple[Any, float, int] | None = None  # a request, since when, and `_body_bytes` then
+        self._awaited = (-1, 0.0, 0)  # a request's number, since when, and `_body_bytes` then
         self._unread = (0, 0.0)  # bytes of a reply, and when the client last took some
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.connection = Connection(transport, self.loop)
-        self.app_state = {"connection": self.connection}
-        self.transport = cast(asyncio.Transport, self.connection)
-        if len(self.connections) > self._max_connections:
-            self._make_room()
+    def _new_parser(self) -> httptools.HttpRequestParser:
+        parser = httptools.HttpRequestParser(self)
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)  # it is ignored, and not an error
+        return parser
 
-    def _make_room(self) -> None:
-        """Idle and slow clients give way, or they could keep everyone out. With none, this one does."""
-        others = cast(Iterable[WatchedProtocol], islice(self.connections, _CANDIDATES))
-        waiting = (other for other in others if not other._is_served())
-        dropped = min(waiting, key=lambda other: other._opened, default=self)
-        self.connections.discard(dropped)
-        dropped.transport.abort()
+    @property
+    def client(self) -> str:
+        return str((self.transport.get_extra_info("peername") or ["an unknown address"])[0])
 
-    def _is_served(self) -> bool:
+    # Answering
+
+    async def _answer_in_turn(self) -> None:
+        serve, waiting, connections = self._all.serve, self._waiting, self._all
+        try:
+            while True:
+                while not waiting:
+                    await self.arrival()
+                self._answering = exchange = waiting.popleft()
+                if self._paused and not waiting and exchange.is_whole:  # or a hang-up would go unseen
+                    self._resume()
+                reply = await serve(exchange)
+                if exchange.expects_continue or not connections.keep_alive:  # its body may never come
+                    exchange.keep_alive = False
+                if reply is not None:
+                    self._send(exchange, reply)
+                elif exchange.is_open:
+                    break
+                if not exchange.keep_alive:
+                    break
+                exchange.chunks = self._answering = self.standing = None
+                if self._drained:
+                    await self._drained
+        except Exception:
+            log.exception("A request failed inside the gateway")
+            self._refuse(500, "The gateway failed; its log has the cause.")
+        finally:
+            self._answering = self.standing = None
+            self.transport.close()
+        await self._loop.create_future()  # until the last bytes have left
+
+    def arrival(self) -> asyncio.Future[None]:
+        if self._paused:
+            self._resume()
+        self._woken = self._loop.create_future()
+        return self._woken
+
+    def _send(self, exchange: Exchange, reply: Reply) -> None:
+        status, body, headers, _, content_type = reply
+        head = b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n%b%b\r\n" % (
+            _STATUS_LINES[status],
+            self._all.date,
+            content_type,
+            len(body),
+            _lines(headers) if headers else b"",
+            b"" if exchange.keep_alive else b"connection: close\r\n",
+        )
+        self.transport.write(head if exchange.method == "HEAD" else head + body)
+
+    def begin(self, exchange: Exchange, headers: Sequence[tuple[bytes, bytes]]) -> None:
+        """Opens a reply of unknown length."""
+        exchange.is_open = True
+        framing = b"transfer-encoding: chunked" if exchange.takes_chunks else b"connection: close"
+        if not self.transport.is_closing():
+            self.transport.write(
+                b"%b%b%b%b\r\n\r\n" % (_STATUS_LINES[200], self._all.date, _lines(headers), framing)
+            )
+
+    async def write(self, exchange: Exchange, part: bytes, *, last: bool) -> None:
+        """Waits while the client is behind."""
+        if self._drained:
+            await asyncio.shield(self._drained)
+        if exchange.takes_chunks:
+            part = b"%x\r\n%b\r\n%b" % (len(part), part, b"0\r\n\r\n" if last else b"")
+        if not self.transport.is_closing():
+            self.transport.write(part)
+        exchange.is_open = not last
+
+    def _refuse(self, status: int, text: str) -> None:
+        """Not while an earlier request awaits its answer, for which this would be taken."""
+        answering = self._answering or (self._waiting[0] if self._waiting else self._arriving)
+        is_next = answering is None or (answering.chunks is not None and not answering.is_open)
+        if is_next and (status == 500 or answering is self._arriving) and not self.transport.is_closing():
+            head = b"content-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(text)
+            self.transport.write(_STATUS_LINES[status] + head + text.encode())
+        self.transport.close()
+
+    # Limits
+
+    def has_request(self) -> bool:
+        return bool(self._answering or self._waiting or self._url)
+
+    def is_served(self) -> bool:
         """Whether the next move is the gateway's."""
-        cycle = self.cycle
-        return bool(cycle and not cycle.response_complete and (not cycle.more_body or self.flow.read_paused))
-
-    def data_received(self, data: bytes) -> None:
-        cycle, body_bytes = self.cycle, self._body_bytes
-        HttpToolsProtocol.data_received(self, data)
-        # Trailers count too: they can go on for ever, and the parser keeps them.
-        progressed = self.cycle is not cycle or self._body_bytes != body_bytes
-        self._overhead = 0 if progressed else self._overhead + len(data)
-        too_much = self._overhead > _MAX_HEAD_BYTES or len(self.headers or ()) > _MAX_HEADERS
-        if too_much and not self.transport.is_closing():
-            self.send_400_response(f"The headers are over {_MAX_HEAD_BYTES:,} bytes or {_MAX_HEADERS} lines.")
-
-    def on_body(self, body: bytes) -> None:
-        self._body_bytes += len(body)
-        HttpToolsProtocol.on_body(self, body)
+        first = self._answering or (self._waiting[0] if self._waiting else None)
+        return first is not None and (first is not self._arriving or self._paused)
 
     def drop_if_slow(self, now: float) -> None:
         """Called now and then for every connection, so that no request pays for a timer."""
         if self._reads_slowly(now):
             self.transport.abort()
-        elif self._sends_slowly(now) and not self.transport.is_closing():
-            if not (self.cycle and self.cycle.scope is self.scope and self.cycle.response_started):
-                self.transport.write(_TOO_SLOW)
-            self.transport.close()
-
-    def _sends_slowly(self, now: float) -> bool:
-        answering = self.cycle is not None and not self.cycle.response_complete
-        if self._is_served() or self.timeout_keep_alive_task:
-            self._awaited = None
-            return False
-        if self._awaited is None or self._awaited[0] is not self.scope:
-            self._awaited = (self.scope, now, self._body_bytes)
-        _, since, body_bytes = self._awaited
-        earned_s = (self._body_bytes - body_bytes) / MIN_BYTES_PER_S if answering else 0
-        return now - since >= self._timeout_s + earned_s
+        elif self.is_served():
+            self._awaited = (-1, now, 0)
+        else:
+            is_idle = self._requests and not self._overhead and not self._arriving
+            if self._awaited[0] != (state := 2 * self._requests + bool(is_idle)):
+                self._awaited = (state, now, self._body_bytes)
+            _, since, body_bytes = self._awaited
+            earned_s = (self._body_bytes - body_bytes) / MIN_BYTES_PER_S if self._answering else 0
+            if is_idle and now - since >= _IDLE_S:
+                self.transport.close()
+            elif not is_idle and now - since >= self._all.timeout_s + earned_s:
+                self._refuse(408, "The request came too slowly (server.client_timeout_ms).")
 
     def _reads_slowly(self, now: float) -> bool:
         waiting = self.transport.get_write_buffer_size()
         before, since = self._unread
         self._unread = (waiting, since if 0 < before <= waiting else now)
-        return now - self._unread[1] >= 3 * self._timeout_s
+        return now - self._unread[1] >= 3 * self._all.timeout_s
 
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        self._unread = (0, 0.0)  # a stream fills the buffer again at once, which would hide that it is read
+    # asyncio's callbacks
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport, self._loop = cast(asyncio.Transport, transport), asyncio.get_running_loop()
+        self.task = self._loop.create_task(self._answer_in_turn(), context=Context())
+        self._all.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self.connection.lost = True
-        if self.connection.task:
-            self.connection.task.cancel()
+        """A caller that goes away is a cancelled task."""
+        self._all.open.pop(self, None)
+        self.task.cancel()
+        self._waiting.clear()
+        self._arriving = None
+        del self._parser  # which refers back to us, and would leave all this to the garbage collector
+
+    def data_received(self, data: bytes) -> None:
+        self._overhead += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self._refuse(400, f"This is not valid HTTP/1.1, or it has over {_MAX_HEADERS} headers.")
+        # Trailers count too: they can go on for ever.
+        if self._overhead > _MAX_HEAD_BYTES:
+            self._refuse(400, f"The headers are over {_MAX_HEAD_BYTES:,} bytes.")
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 with each first request. llhttp then stops before the body, so a new
+        parser is told how that is framed."""
+        assert self._arriving is not None
+        headers = self._arriving.headers
+        framing = [
+            (name, headers[name]) for name in (b"content-length", b"transfer-encoding") if name in headers
+        ]
+        self._parser = self._new_parser()
+        self.data_received(b"POST / HTTP/1.1\r\n%b\r\n%b" % (_lines(framing), rest))
+
+    def pause_writing(self) -> None:
+        self._drained = self._loop.create_future()
+
+    def resume_writing(self) -> None:
+        drained, self._drained = self._drained, None
+        if drained and not drained.done():
+            drained.set_result(None)
+        self._unread = (0, 0.0)  # a stream fills the buffer again at once, which would hide that it is read
+
+    # llhttp's callbacks
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if (name := name.lower()) in self._headers:
+            if len(self._repeated) > _MAX_HEADERS:
+                raise ValueError("too many headers")
+            self._repeated += (name,)
+        self._headers[name] = value.rstrip(b" \t")
+
+    def on_headers_complete(self) -> None:
+        url, headers, repeated, parser = self._url, self._headers, self._repeated, self._parser
+        self._url, self._headers, self._repeated, self._overhead = b"", {}, (), 0
+        if self._upgrading:  # the head that `_decline_upgrade` made
+            self._upgrading = False
+            return
+        if len(headers) > _MAX_HEADERS:
+            raise ValueError("too many headers")
+        self._arriving = exchange = Exchange(self, parser.get_method().decode(), url, headers, repeated)
+        exchange.takes_chunks = parser.get_http_version() == "1.1"
+        exchange.keep_alive = exchange.takes_chunks and parser.should_keep_alive()
+        self._upgrading = parser.should_upgrade()
+        self._waiting.append(exchange)
+        if self._answering or len(self._waiting) > 1:
+            self._pause()
+        else:
+            self._wake()
+
+    def on_body(self, chunk: bytes) -> None:
+        exchange = self._arriving
+        self._body_bytes += len(chunk)
+        self._overhead = 0
+        if exchange and exchange.chunks is not None:  # else it has been answered
+            exchange.chunks.append(chunk)
+            exchange.size += len(chunk)
+            if exchange.size > (exchange.max_bytes or _UNREAD_BYTES):
+                self._pause()
+                self._wake()
+
+    def on_message_complete(self) -> None:
+        if self._arriving and not self._upgrading:
+            self._arriving.is_whole, self._arriving.expects_continue = True, False
+            self._arriving, self._overhead = None, 0
+            self._requests += 1
+            if self._headers:  # trailers, which must not pass for the next request's headers
+                self._headers, self._repeated = {}, ()
+            self._wake()
+
+    def _pause(self) -> None:
+        if not self._paused:
+            self._paused = True
+            self.transport.pause_reading()
+
+    def _resume(self) -> None:
+        self._paused = False
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
+
+    def _wake(self) -> None:
+        if woken := self._woken:
+            self._woken = None
+            if not woken.done():
+                woken.set_result(None)
+
+
+def _lines(headers: Sequence[tuple[bytes, bytes]]) -> bytes:
+    if any(_has_control(name + value) for name, value in headers):
+        raise ValueError("A reply's header holds a control character.")
+    return b"".join([b"%b: %b\r\n" % header for header in headers])

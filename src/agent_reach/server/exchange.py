@@ -1,8 +1,11 @@
-"""One HTTP request and its reply, over plain ASGI: a framework here would double the cost of a call."""
+"""One HTTP request and its reply. A framework here would double the cost of a call."""
 
-from collections.abc import Awaitable, Callable, MutableMapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
+
+from httptools import parse_url
 
 from ..core.caller import NOBODY, Caller
 from ..core.codes import CODES
@@ -10,10 +13,10 @@ from ..core.jsontext import encode
 from ..core.request import HOPS_HEADER, MAX_HOPS
 from ..core.response import InvocationResponse, failure
 
-Scope = MutableMapping[str, Any]
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
+if TYPE_CHECKING:
+    from .connection import Connection
+
+Headers = dict[bytes, bytes]  # by their names in lower case
 
 _HOPS = HOPS_HEADER.encode()
 _KEY_HEADERS = (b"idempotency-key", b"x-idempotency-key")
@@ -31,23 +34,15 @@ class Reply(NamedTuple):
     content_type: bytes = b"application/json"
 
 
-class Exchange:
-    __slots__ = ("caller", "headers", "is_operator", "receive", "scope", "send")
+class Head:
+    """A request's headers, and who sent them."""
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.scope = scope
-        self.receive = receive
-        self.send = send
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+    __slots__ = ("caller", "headers", "repeated")
+
+    def __init__(self, headers: Headers, repeated: tuple[bytes, ...]) -> None:
+        self.headers = headers
+        self.repeated = repeated  # the names that came twice, of which `headers` holds only the last
         self.caller: Caller = NOBODY
-        self.is_operator = False
-
-    def stand(self) -> None:
-        """The reply has no end of its own, so it is ended when the request's credential stops working."""
-        self.scope["state"]["connection"].standing = self.headers
-
-    def query(self) -> dict[str, str]:
-        return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
 
     def add_key_to(self, options: dict[str, Any]) -> InvocationResponse | None:
         """Adds the key from either header to a call's options. Refuses keys that disagree."""
@@ -68,27 +63,57 @@ class Exchange:
         return None if value is None else value.decode("latin-1")
 
     def repeats(self, names: tuple[bytes, ...]) -> bool:
-        """Whether one of these headers came twice, in which case `headers` holds only the last."""
-        received = self.scope["headers"]
-        if len(received) == len(self.headers):
-            return False
-        found = [name for name, _ in received if name in names]
-        return len(found) > len(set(found))
+        return bool(self.repeated) and any(name in self.repeated for name in names)
+
+
+class Exchange(Head):
+    __slots__ = (
+        *("chunks", "connection", "expects_continue", "is_open", "is_operator", "is_whole", "keep_alive"),
+        *("max_bytes", "method", "path", "query_string", "size", "takes_chunks"),
+    )
+
+    keep_alive: bool
+    takes_chunks: bool
+
+    def __init__(
+        self, connection: "Connection", method: str, url: bytes, headers: Headers, repeated: tuple[bytes, ...]
+    ) -> None:
+        self.connection, self.method = connection, method
+        self.headers, self.repeated, self.caller = headers, repeated, NOBODY
+        self.path, self.query_string = _split(url) if len(url) < 200 else _split.__wrapped__(url)
+        self.is_operator = self.is_whole = False
+        self.is_open = False  # a reply of unknown length has begun, and not ended
+        self.expects_continue = b"expect" in headers
+        self.chunks: list[bytes] | None = []  # of the body, until it is answered
+        self.size = self.max_bytes = 0
+
+    def stand(self) -> None:
+        """The reply has no end of its own, so it is ended when the request's credential stops working."""
+        self.connection.standing = self.headers
+
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.query_string))
 
     async def body(self, max_bytes: int) -> bytes:
-        if int(self.headers.get(b"content-length", 0)) > max_bytes:
-            raise BodyTooLarge
-        chunks, size = [], 0
-        while True:
-            message = await self.receive()
-            if message["type"] != "http.request":
-                raise ConnectionResetError
-            chunks.append(message["body"])
-            size += len(chunks[-1])
-            if size > max_bytes:
+        if not self.is_whole:
+            if int(self.headers.get(b"content-length", 0)) > max_bytes:
                 raise BodyTooLarge
-            if not message["more_body"]:
-                return b"".join(chunks)
+            if self.expects_continue:
+                self.expects_continue = False
+                self.connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.max_bytes = max_bytes
+            while not self.is_whole and self.size <= max_bytes:
+                await self.connection.arrival()
+        if self.size > max_bytes:
+            raise BodyTooLarge
+        chunks, self.chunks = self.chunks or [], []
+        return b"".join(chunks)
+
+
+@lru_cache(1024)
+def _split(url: bytes) -> tuple[str, str]:
+    parts = parse_url(url)
+    return unquote((parts.path or b"/").decode("ascii")), (parts.query or b"").decode("latin-1")
 
 
 def answer(response: InvocationResponse) -> Reply:

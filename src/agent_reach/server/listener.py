@@ -3,21 +3,19 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
-
-import uvicorn
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..access.authenticator import Authenticator
 from ..config.settings import ServerSettings
 from ..core.caller import Caller
 from ..gateway import Gateway
 from .app import App
-from .connection import WatchedProtocol
+from .connection import Connection, Connections
 from .tls import Certificate
 
 if TYPE_CHECKING:
@@ -26,19 +24,13 @@ if TYPE_CHECKING:
 log = logging.getLogger("agent_reach")
 
 _SWEPT_AT_ONCE = 200
+_BACKLOG = 2048
 
 
 class Listening(NamedTuple):
     url: str
     key_file: Path | None  # where the key is, if the gateway had to make one
     grpc: str | None  # the host and port of the gRPC interface
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals belong to whoever runs the event loop."""
-        yield
 
 
 @asynccontextmanager
@@ -52,32 +44,22 @@ async def listen(
     await authenticator.share_keys()
     app = App(gateway, authenticator)
     certificate = Certificate(gateway.config) if settings.tls else None
-    config = uvicorn.Config(
-        app,
-        http=cast(Any, partial(WatchedProtocol, settings=settings)),
-        ssl_context_factory=(lambda *_: certificate.context) if certificate else None,
-        ws="none",
-        lifespan="off",
-        interface="asgi3",
-        log_config=None,
-        log_level="error",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        # Longer than clients and load balancers keep a connection, so that it is they who close it.
-        timeout_keep_alive=120,
-        timeout_graceful_shutdown=-(-settings.shutdown_timeout_ms // 1000),
-    )
-    server = _Server(config)
+    connections = Connections(app.serve, settings)
     seat = gateway.cluster.seat
     with socket.socket(fileno=seat.listener) if seat else bind(host, port) as listener:
         listener.set_inheritable(False)
         url = url_of(listener, host, settings)
         gateway.outbound.served_at = settings.public_url or url
         grpc = await _listen_for_grpc(gateway, authenticator, certificate, host)
-        serving = asyncio.create_task(server.serve([listener]))
+        server = await asyncio.get_running_loop().create_server(
+            partial(Connection, connections),
+            sock=listener,
+            ssl=certificate.context if certificate else None,
+            ssl_handshake_timeout=connections.timeout_s if certificate else None,
+            backlog=_BACKLOG,
+        )
         upkeep = [
-            _sweep(server, authenticator, settings.client_timeout_ms / 1000),
+            _sweep(connections, authenticator),
             authenticator.keep_fresh(),
         ]
         chores = [
@@ -86,13 +68,14 @@ async def listen(
         try:
             yield Listening(url, authenticator.key_file, grpc.address if grpc else None)
         finally:
-            gateway.draining = True
+            gateway.draining, connections.keep_alive = True, False
             if grpc:
                 grpc.drain()
             await asyncio.sleep(settings.drain_ms / 1000)  # for a load balancer to notice
-            server.should_exit = True
+            server.close()
             app.close()
-            await asyncio.gather(serving, *([grpc.close()] if grpc else []))
+            closing = connections.close(settings.shutdown_timeout_ms / 1000)
+            await asyncio.gather(closing, *([grpc.close()] if grpc else []))
             for chore in chores:
                 chore.cancel()
             await asyncio.wait(chores)
@@ -110,11 +93,12 @@ async def _listen_for_grpc(
     return await GrpcListener.open(gateway, authenticator, certificate, host, settings.port)
 
 
-async def _sweep(server: uvicorn.Server, authenticator: Authenticator, timeout_s: float) -> None:
+async def _sweep(connections: Connections, authenticator: Authenticator) -> None:
     """Drops the clients that are too slow, and those that listen on a credential that has ended."""
     while True:
-        await asyncio.sleep(min(timeout_s / 4, 1))
-        for number, client in enumerate(cast(list[WatchedProtocol], list(server.server_state.connections))):
+        await asyncio.sleep(min(connections.timeout_s / 4, 1))
+        connections.tick()
+        for number, client in enumerate(list(connections.open)):
             try:
                 await _check(client, authenticator)
             except Exception:  # the sweep must go on for the others
@@ -123,10 +107,10 @@ async def _sweep(server: uvicorn.Server, authenticator: Authenticator, timeout_s
                 await asyncio.sleep(0)
 
 
-async def _check(client: WatchedProtocol, authenticator: Authenticator) -> None:
-    if not client.connection.lost:
+async def _check(client: Connection, authenticator: Authenticator) -> None:
+    if not client.task.cancelling():
         client.drop_if_slow(monotonic())
-    if headers := client.connection.standing:
+    if headers := client.standing:
         found = await authenticator.caller(headers)
         if not isinstance(found, Caller) and found.error and not found.error.retryable:
             client.transport.close()
@@ -141,7 +125,7 @@ def url_of(listener: socket.socket, host: str, settings: ServerSettings) -> str:
 def bind(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         reason = (error.strerror or str(error)).partition(" (")[0]
         raise OSError(

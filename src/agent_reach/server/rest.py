@@ -79,7 +79,7 @@ class Rest:
         return answer(await self._gateway.invoke(request))
 
     async def tools(self, exchange: Exchange) -> Reply:
-        query = parse_qs(exchange.scope["query_string"].decode("latin-1"))
+        query = parse_qs(exchange.query_string)
         try:
             listed = await self._gateway.list_tools(
                 exchange.caller,

@@ -31,7 +31,7 @@ class Router:
         self._patterns = [(re.compile(re.sub(r"\{\w+\}", "([^/]+)", r.path)).fullmatch, r) for r in routes]
 
     def match(self, exchange: Exchange) -> tuple[Route, tuple[str, ...]] | None:
-        method, path = exchange.scope["method"], exchange.scope["path"]
+        method, path = exchange.method, exchange.path
         if route := self._fixed.get((method, path)):
             return route, ()
         for matches, route in self._patterns:

@@ -28,7 +28,7 @@ class SignIn:
         if not issuers:
             return answer(stamped(failure("not_found", "This gateway takes keys, and has no `issuers`.")))
         metadata = {
-            "resource": public_url(self._gateway, exchange) + exchange.scope["path"].removeprefix(_METADATA),
+            "resource": public_url(self._gateway, exchange) + exchange.path.removeprefix(_METADATA),
             "resource_name": "Agent-Reach",
             "authorization_servers": [issuer.url for issuer in issuers],
             "bearer_methods_supported": ["header"],
@@ -59,7 +59,7 @@ class SignIn:
                 return reply
             fields = {"error": "insufficient_scope", "scope": " ".join(filter(_is_scope, reply.wants_scopes))}
         if self._gateway.callers.issuers:
-            path = "/mcp" if exchange.scope["path"].rstrip("/") == "/mcp" else ""
+            path = "/mcp" if exchange.path.rstrip("/") == "/mcp" else ""
             fields["resource_metadata"] = public_url(self._gateway, exchange) + _METADATA + path
         value = "Bearer " + ", ".join(f'{name}="{text}"' for name, text in fields.items())
         return reply._replace(headers=(*reply.headers, (b"www-authenticate", value.strip().encode())))
@@ -70,4 +70,4 @@ def public_url(gateway: Gateway, exchange: Exchange) -> str:
     if configured := gateway.config.settings.server.public_url:
         return configured.rstrip("/")
     host = exchange.header(b"host") or ""
-    return f"{exchange.scope['scheme']}://{host if _is_host(host) else 'localhost'}"
+    return f"{exchange.connection.scheme}://{host if _is_host(host) else 'localhost'}"

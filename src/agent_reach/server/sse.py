@@ -53,14 +53,14 @@ class EventWriter:
         await self.writer
 
     async def _write(self) -> None:
-        send = self._exchange.send
-        await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+        exchange = self._exchange
+        exchange.connection.begin(exchange, _HEADERS)
         while True:
             self._ready.clear()
             body, more = bytes(self._backlog), not self._ending
             self._backlog.clear()
             self._room.set()
-            await send({"type": "http.response.body", "body": body or b":\n\n", "more_body": more})
+            await exchange.connection.write(exchange, body or b":\n\n", last=not more)
             if not more:
                 return
             with suppress(TimeoutError):
@@ -90,7 +90,7 @@ async def stream_call(invoke: Handler, request: InvocationRequest, exchange: Exc
         return refusal
     except asyncio.CancelledError:
         if events.writer:  # at a shutdown, the cut is no fault to log
-            exchange.scope["state"]["connection"].abort()
+            exchange.connection.transport.abort()
             await asyncio.sleep(0)
         raise
     finally:

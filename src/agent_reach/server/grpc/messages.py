@@ -20,7 +20,7 @@ from ...core.jsontext import encode
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse, failure
 from ...gateway import Gateway
-from ..exchange import Exchange
+from ..exchange import Head
 
 PROTO = Path(__file__).with_name("agent_reach.proto")
 PACKAGE = "agent_reach.v1"
@@ -42,15 +42,13 @@ class Messages:
             )
         )
 
-    def request(
-        self, content: bytes, exchange: Exchange
-    ) -> tuple[str, InvocationRequest | InvocationResponse]:
+    def request(self, content: bytes, head: Head) -> tuple[str, InvocationRequest | InvocationResponse]:
         """Its `request_id`, and the call or the refusal."""
         try:
             message = self._request.FromString(content)
         except DecodeError:
             problem = f"The message is not an InvocationRequest. Build the client from {PROTO.name}."
-            return "", self._refused(failure("invalid_request", problem), "", exchange)
+            return "", self._refused(failure("invalid_request", problem), "", head)
         options = {field.name: value for field, value in message.ListFields()}
         request_id, tool = options.pop("request_id", "")[:255], options.pop("tool", "")
         request: InvocationRequest | InvocationResponse
@@ -61,14 +59,14 @@ class Messages:
             problem = f"This gateway doesn't know field {unknown[0]} of the request. Leave it out."
             request = failure("invalid_request", problem)
         else:
-            request = exchange.add_key_to(options) or self._call(tool, options)
+            request = head.add_key_to(options) or self._call(tool, options)
         if isinstance(request, InvocationResponse):
-            return request_id, self._refused(request, tool, exchange)
-        request.caller, request.hops, request.headers = exchange.caller, exchange.hops(), exchange.headers
+            return request_id, self._refused(request, tool, head)
+        request.caller, request.hops, request.headers = head.caller, head.hops(), head.headers
         return request_id, request
 
-    def _refused(self, refusal: InvocationResponse, tool: str, exchange: Exchange) -> InvocationResponse:
-        return self._recorder.unread(refusal, tool, exchange.caller, exchange.headers)
+    def _refused(self, refusal: InvocationResponse, tool: str, head: Head) -> InvocationResponse:
+        return self._recorder.unread(refusal, tool, head.caller, head.headers)
 
     def _call(self, tool: str, options: dict[str, Any]) -> InvocationRequest | InvocationResponse:
         try:

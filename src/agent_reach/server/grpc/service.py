@@ -1,6 +1,7 @@
 """The methods that the gRPC interface serves. Messages are bytes here, so that a bad one gets an answer."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any, NoReturn, cast
@@ -21,7 +22,7 @@ from ...core.response import CallFailed, InvocationResponse, failure
 from ...core.streams import chunks_of, only_end
 from ...gateway import Gateway
 from ..connection import MIN_BYTES_PER_S
-from ..exchange import Exchange
+from ..exchange import Head
 from .messages import PACKAGE, Messages
 
 _GATEWAY, _HEALTH = f"{PACKAGE}.Gateway", "grpc.health.v1.Health"
@@ -70,23 +71,25 @@ class Service:
         """Ends the streams that would never end by themselves."""
         self._stopping.set_result(None)
 
-    async def _admit(self, context: ServicerContext, *, is_call: bool = False) -> Exchange:
+    async def _admit(self, context: ServicerContext, *, is_call: bool = False) -> Head:
         """Metadata is HTTP's headers, so REST's rules read it."""
         # gRPC hides the authority. Host is checked to keep out web pages, which can't speak gRPC.
         headers = [(b"host", b"localhost")]
         headers += [(k.encode(), v.encode()) for k, v in context.invocation_metadata() if type(v) is str]
-        exchange = Exchange({"headers": headers}, cast(Any, None), cast(Any, None))
-        if refusal := await self._authenticate(exchange, is_call):
+        head = Head(
+            dict(headers), tuple(name for name, count in Counter(n for n, _ in headers).items() if count > 1)
+        )
+        if refusal := await self._authenticate(head, is_call):
             await self._refuse(context, refusal)
-        return exchange
+        return head
 
-    async def _authenticate(self, exchange: Exchange, is_call: bool) -> InvocationResponse | None:
+    async def _authenticate(self, head: Head, is_call: bool) -> InvocationResponse | None:
         """What was meant as a call gets a record."""
-        caller = await self._authenticator.caller(exchange.headers)
+        caller = await self._authenticator.caller(head.headers)
         if isinstance(caller, InvocationResponse):
             unread = self._gateway.recorder.unread
-            return unread(caller, "", exchange.caller, exchange.headers) if is_call else stamped(caller)
-        exchange.caller = caller
+            return unread(caller, "", head.caller, head.headers) if is_call else stamped(caller)
+        head.caller = caller
         return None
 
     async def _refuse(self, context: ServicerContext, refusal: InvocationResponse) -> NoReturn:
@@ -114,16 +117,16 @@ class Service:
         return cast(bytes, content)
 
     async def _invoke(self, _: object, context: ServicerContext) -> bytes:
-        exchange = await self._admit(context, is_call=True)
-        _, request = self._messages.request(await self._only_message(context), exchange)
+        head = await self._admit(context, is_call=True)
+        _, request = self._messages.request(await self._only_message(context), head)
         if isinstance(request, InvocationResponse):
             return self._messages.response(request)
         return self._messages.response(await self._gateway.invoke(_in_time(request, context)))
 
     async def _invoke_stream(self, _: object, context: ServicerContext) -> None:
-        exchange = await self._admit(context, is_call=True)
+        head = await self._admit(context, is_call=True)
         keys: dict[str, Any] = {}
-        if exchange.add_key_to(keys) or keys:
+        if head.add_key_to(keys) or keys:
             problem = (
                 "A stream has many calls, so a key can't be metadata. Set idempotency_key in each request."
             )
@@ -150,9 +153,9 @@ class Service:
 
         async def take_requests() -> InvocationResponse | None:
             while await room.acquire() and (content := await context.read()) is not EOF:
-                if refusal := await self._authenticate(exchange, True):  # a stream can outlast its credential
+                if refusal := await self._authenticate(head, True):  # a stream can outlast its credential
                     return refusal
-                calls.create_task(serve(*self._messages.request(content, exchange)))
+                calls.create_task(serve(*self._messages.request(content, head)))
             return None
 
         try:
@@ -177,10 +180,10 @@ class Service:
         return stamped(failure("gateway_unavailable", problem, retryable=True))
 
     async def _list_tools(self, _: object, context: ServicerContext) -> bytes:
-        exchange = await self._admit(context)
+        head = await self._admit(context)
         try:
             asked = self._messages.listing.FromString(await self._only_message(context))
-            listed = await self._gateway.list_tools(exchange.caller, None, list(asked.only), asked.group)
+            listed = await self._gateway.list_tools(head.caller, None, list(asked.only), asked.group)
         except DecodeError:
             await self._refuse(context, stamped(failure("invalid_request", "This is no ListToolsRequest.")))
         except CallFailed as refusal:

@@ -86,7 +86,7 @@ class McpEndpoint:
         if method == "subscriptions/listen":
             exchange.stand()
         request.exchange, request.wait_for_room = exchange, stream.drained
-        request.task = exchange.scope["state"]["connection"].task
+        request.task = exchange.connection.task
         try:
             outcome = await self._service.answer(request)
             if outcome is None or stream.writer:

@@ -1,0 +1,129 @@
+"""HTTP/1.1 as real clients speak it, and as it is misspoken."""
+
+import http.client
+import json
+import socket
+import subprocess
+
+import pytest
+
+from support.backend import Gate, wait_until
+from support.gateways import config_for, program, serve, tool, write_config
+
+CALL = b"POST /v1/tools/t/invoke HTTP/1.1\r\nhost: localhost\r\n"
+
+
+@pytest.fixture
+def server(tmp_path, backend):
+    with serve(write_config(tmp_path, config_for(backend.url, tool(method="POST")))) as running:
+        yield running
+        assert "Traceback" not in running.stderr()
+
+
+@pytest.fixture
+def wire(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        yield connection
+
+
+def call(number, headers=b""):
+    body = b'{"arguments": {"n": %d}}' % number
+    return CALL + headers + b"content-length: %d\r\n\r\n%b" % (len(body), body)
+
+
+def replies(wire):
+    """Each reply's status and body, until the connection closes."""
+    with wire.makefile("rb") as stream:
+        while line := stream.readline():
+            headers = http.client.parse_headers(stream)
+            yield int(line.split()[1]), stream.read(int(headers.get("content-length", 0)))
+
+
+def echoed(reply):
+    return json.loads(reply[1])["data"]["body"]["n"]
+
+
+def test_pipelined_requests_are_answered_in_order(wire, backend):
+    backend.script("/t", gate := Gate())
+    wire.sendall(b"".join(map(call, range(50))) + call(50, b"connection: close\r\n") + call(51))
+    wait_until(lambda: backend.seen)
+    gate.open()
+    assert [echoed(reply) for reply in replies(wire)] == list(range(51)) and len(backend.seen) == 51
+
+
+def test_a_request_may_come_a_byte_at_a_time(wire):
+    wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for byte in call(7):
+        wire.sendall(bytes([byte]))
+    assert echoed(next(replies(wire))) == 7
+
+
+def test_a_trailer_is_no_header_of_either_request(wire, backend):
+    chunked = CALL + b'transfer-encoding: chunked\r\n\r\n1\r\n{\r\n16\r\n"arguments": {"n": 1}}\r\n0\r\n'
+    wire.sendall(chunked + b"idempotency-key: k\r\norigin: http://elsewhere\r\n\r\n" + call(2))
+    answers = replies(wire)
+    assert [echoed(next(answers)) for _ in range(2)] == [1, 2]
+
+
+def test_an_offer_of_http2_is_declined_and_the_body_is_kept(wire, server, tmp_path):
+    wire.sendall(call(1, b"connection: upgrade, http2-settings\r\nupgrade: h2c\r\n") + call(2))
+    answers = replies(wire)
+    assert [echoed(next(answers)) for _ in range(2)] == [1, 2]
+    url = f"{server.url}/v1/tools/t/invoke"
+    (tmp_path / "body").write_text(
+        json.dumps({"arguments": {"n": "x" * 2_000_000}})
+    )  # it asks before sending
+    said = subprocess.check_output([program("curl"), "-s", "--http2", "--json", f"@{tmp_path / 'body'}", url])
+    assert len(json.loads(said)["data"]["body"]["n"]) == 2_000_000
+
+
+def test_a_body_is_asked_for_only_if_it_is_wanted(wire, server):
+    head, _, body = call(1, b"expect: 100-continue\r\n").partition(b"\r\n\r\n")
+    wire.sendall(head + b"\r\n\r\n")
+    answers = replies(wire)
+    assert next(answers)[0] == 100
+    wire.sendall(body)
+    assert echoed(next(answers)) == 1
+    wire.sendall(CALL + b"expect: 100-continue\r\ncontent-length: 99999999\r\n\r\n")
+    assert [status for status, _ in answers] == [413]
+
+
+def test_a_refused_body_is_skipped_and_the_next_request_is_served(wire, backend):
+    smuggled = call(1) * 5000
+    wire.sendall(CALL + b"origin: null\r\ncontent-length: %d\r\n\r\n%b" % (len(smuggled), smuggled) + call(2))
+    answers = replies(wire)
+    assert (next(answers)[0], echoed(next(answers)), len(backend.seen)) == (401, 2, 1)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        b"content-length: 2\r\ncontent-length: 3\r\n",
+        b"content-length: 2\r\ntransfer-encoding: chunked\r\n",
+        b"content-length: -2\r\n",
+        b"content-length : 2\r\n",
+        b"transfer-encoding: chunked\r\n",
+        b"".join(b"x%d: y\r\n" % n for n in range(300)),
+    ],
+)
+def test_doubtful_framing_calls_nothing(wire, backend, headers):
+    wire.sendall(CALL + headers + b"\r\n{}")
+    assert [status for status, _ in replies(wire)] == [400] and not backend.seen
+
+
+def test_junk_is_never_answered_in_place_of_a_call(wire, backend):
+    backend.script("/t", Gate())
+    wire.sendall(call(1))
+    wait_until(lambda: backend.seen)
+    wire.sendall(b"junk\r\n\r\n")
+    assert list(replies(wire)) == []
+
+
+def test_old_and_roundabout_requests(wire):
+    wire.sendall(
+        b"HEAD /nothing HTTP/1.1\r\nhost: localhost\r\n\r\nGET http://localhost/ready%7a?x HTTP/1.0\r\n\r\n"
+    )
+    with wire.makefile("rb") as stream:
+        first, second, body = stream.read().split(b"\r\n\r\n")
+    assert (first[9:12], second[9:12], body) == (b"404", b"200", b'{"status":"ready"}')
+    assert b"connection: close" in second and b"date: " in second
