@@ -70,6 +70,14 @@ class Connection(asyncio.Protocol):
             else:
                 return
 
+    async def rest(self) -> bytes:
+        """All that is left, for a reply that turns out to be no stream. Check `reply.too_large`."""
+        self._streaming = False
+        self.resume()
+        if self._busy:
+            await self.progress()
+        return self.take()
+
     def resume(self) -> None:
         if not self._transport.is_closing():
             self._transport.resume_reading()

@@ -62,12 +62,9 @@ class Incoming:
 
     async def document(self, decoder: Callable[[bytes], Any] | None = None) -> Any:
         """None if the reply is an error that is not JSON."""
-        pieces, size = [], 0
-        async for piece in self._pieces:
-            pieces.append(piece)
-            if (size := size + len(piece)) > self._max_bytes:
-                break
-        self._body = b"".join(pieces)
+        self._body = await self.connection.rest()
+        if self.reply.too_large:
+            raise too_large(self._backend.name, self._max_bytes)
         try:
             return await self._decoded(self._body, decoder)
         except Failed:
