@@ -160,8 +160,10 @@ def test_two_nodes_refresh_once(tmp_path, backend, issuer, store_section, grant)
     config = write_config(
         tmp_path, config_for(backend.url, tool(timeout_ms=60_000), api=credential(issuer, grant), **sections)
     )
+    assert ("without a master key" in cli("check", "-c", config).stdout) == bool(store_section)
+    env = {"AGENT_REACH_VAULT_KEY": "k" * 32}
     issuer.script("/token", gate := Gate(issuer.default))
-    with serve(config) as one, serve(config) as two, ThreadPoolExecutor(20) as threads:
+    with serve(config, env=env) as one, serve(config, env=env) as two, ThreadPoolExecutor(20) as threads:
         calls = [threads.submit(server.invoke, "t") for server in (one, two) * 10]
         wait_until(lambda: issuer.at("/token"))
         assert (

@@ -15,6 +15,10 @@ def advise(gateway: Gateway) -> None:
             backend.source.at("credential").warn(
                 f"{reason} Calls that need it will fail until it is provided."
             )
+        if backend.oauth and (refusal := gateway.outbound.sealed.refusal):
+            backend.source.at("credential").warn(
+                f"{refusal} Until then each process gets its own client token, and other grants fail."
+            )
         if backend.instances == []:
             backend.source.warn(f"The backend {backend.name!r} has no `url`, so its instances must register.")
         if several and backend.source.at("type").value == "mcp" and backend.source.at("command").value:

@@ -83,12 +83,19 @@ class SealedStore:
         if not await self._write(write):  # the key was rotated meanwhile
             await self.put(kind, name, value, lasts_s)
 
+    @property
+    def refusal(self) -> str | None:
+        """Why it can keep only the gateway's own keys."""
+        if not isinstance(self._master, NoKey):
+            return None
+        return (
+            f"The vault keeps no secret or token in PostgreSQL without a master key. {_ONE_KEY}; "
+            "`openssl rand -base64 32` makes one."
+        )
+
     def _check_master(self, kind: Kind) -> None:
-        if kind != "key" and isinstance(self._master, NoKey):
-            raise Misconfigured(
-                f"The vault keeps no secret or token in PostgreSQL without a master key. {_ONE_KEY}; "
-                "`openssl rand -base64 32` makes one."
-            )
+        if kind != "key" and (refusal := self.refusal):
+            raise Misconfigured(refusal)
 
     async def remove(self, kind: Kind, name: str) -> bool:
         delete = "DELETE FROM entries WHERE kind = ? AND name = ?"
