@@ -47,8 +47,9 @@ class Incoming:
         self.last_size = 0  # of the JSON that was last read
         self.on_bytes: Callable[[], None] = lambda: None
         self._pieces = connection.chunks()
-        self._ready: deque[bytes] = deque()
-        self._events = Events(lambda _, data: self._ready.append(data), self._max_bytes)
+        # Not through `self`: a cycle would keep a large body until the collector runs.
+        self._ready = ready = deque[bytes]()
+        self._events = Events(lambda _, data: ready.append(data), self._max_bytes)
         self._body = b""
 
     async def next_event(self, decoder: Callable[[bytes], Any] | None = None) -> Any:
