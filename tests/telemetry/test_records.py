@@ -131,7 +131,8 @@ async def test_a_caller_that_goes_away_leaves_a_record(tmp_path, backend):
         await asyncio.to_thread(wait_until, lambda: backend.seen)
         call.cancel()
         await asyncio.wait([call])
-        assert [record.status for record in await found(gateway)] == ["cancelled"]
+        [record] = await found(gateway)
+        assert record.status == (await gateway.get_call(record.id)).error.code == "cancelled"
 
 
 async def test_search_agrees_with_a_plain_filter_across_blocks_and_pages(tmp_path, backend, store_section):
@@ -229,7 +230,7 @@ async def test_with_records_and_metrics_off_a_read_stores_nothing(tmp_path, back
 
 
 async def test_while_the_store_is_locked_reads_are_shed_and_counted_and_writes_are_kept(tmp_path, backend):
-    with mock.patch.object(journal, "BLOCK_BYTES", 1), mock.patch.object(journal, "_SHED_READS_AT", 5):
+    with mock.patch.object(journal, "BLOCK_BYTES", 1), mock.patch.object(journal, "_SHED_READS_AT", 1):
         async with embedded(tmp_path, backend.url, tool(), tool("w", "POST")) as gateway:
             await gateway.call("t")
             await found(gateway)
@@ -237,8 +238,8 @@ async def test_while_the_store_is_locked_reads_are_shed_and_counted_and_writes_a
                 lock.execute("BEGIN EXCLUSIVE")
                 assert all([(await gateway.call(name)).ok for name in ["t"] * 12 + ["w"]])
             stats = await gateway.records.stats()
-            assert (stats.records_shed, stats.total.calls) == (7, 14)
-            assert [len(await found(gateway, tool=name)) for name in "tw"] == [6, 1]
+            assert (stats.records_shed, stats.total.calls) == (11, 14)
+            assert [len(await found(gateway, tool=name)) for name in "tw"] == [2, 1]
 
 
 def test_over_rest_a_read_is_its_callers_and_the_operators_to_see(tmp_path, backend):

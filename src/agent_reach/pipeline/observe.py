@@ -17,11 +17,8 @@ log = logging.getLogger("agent_reach")
 
 
 def stage(tool: Tool, services: Services) -> Stage:
-    name, deadline_ms, sensitive = (
-        tool.name,
-        tool.deadline_ms,
-        bool(tool.marks) or tool.hides_payloads,
-    )
+    name, deadline_ms = tool.name, tool.deadline_ms
+    sensitive = bool(tool.marks) or tool.hides_payloads
     is_step = not tool.built_in and not tool.spec.bind
     recorder = services.recorder
     finish, has_spans = recorder.finisher(tool) if recorder.enabled else None, recorder.exporter is not None

@@ -24,6 +24,8 @@ BLOCK_BYTES = 256 * 1024
 ID = slice(7, 39)  # in a line
 CHAINED = b"link"  # among the hashes of a block with calls that belong together
 
+Row = tuple[str, int, int, int, bytes, bytes]  # of the table `blocks`
+
 
 class Block:
     __slots__ = ("id", "kinds", "labels", "lines", "opened", "size")
@@ -36,14 +38,8 @@ class Block:
         self.kinds: set[Kind] = set()
         self.labels: set[tuple[str, str]] = set()  # by field: "id" stands for every kind of id
 
-    def copy(self) -> "Block":
-        """For the writer's thread, while this one goes on filling."""
-        twin = Block()
-        twin.id, twin.lines, twin.size = self.id, self.lines.copy(), self.size
-        twin.kinds, twin.labels = self.kinds.copy(), self.labels.copy()
-        return twin
-
-    def row(self) -> tuple[str, int, int, int, bytes, bytes]:
+    def row(self) -> Row:
+        """Quickest while the lines are still in the processor's cache."""
         first, last = (int(line[ID][:12], 16) for line in (min(self.lines), max(self.lines)))
         found = {key(*label) for label in self.labels}.union(*map(_keys_of, self.kinds))
         if any(field != "user" for field, _ in self.labels):

@@ -9,7 +9,7 @@ from time import monotonic, time
 from ..config.load import Config
 from ..store.database import Connection, StoreUnavailable
 from . import tables
-from .blocks import BLOCK_BYTES, Block
+from .blocks import BLOCK_BYTES, Block, Row
 from .figures import Figures, Kind
 from .record import Record
 from .rollups import SessionCounts, Unsaved
@@ -19,8 +19,8 @@ log = logging.getLogger("agent_reach")
 _FLUSH_S = 1
 _PRUNE_S = 60
 _BLOCK_OPEN_S = 600
-# In full blocks that wait for the store.
-_HURRY_AT, _SHED_READS_AT, _SHED_ALL_AT = 32, 128, 256
+# In bytes of full blocks that wait for the store.
+_HURRY_AT, _SHED_READS_AT, _SHED_ALL_AT = 4 * 2**20, 32 * 2**20, 64 * 2**20
 _MAX_UNSAVED_SESSIONS = 100_000
 _MAX_UNSAVED_MINUTES = 1440
 
@@ -35,7 +35,8 @@ class Journal:
         self._durations: dict[Kind, list[float]] = {}
         self._sessions: SessionCounts = Counter()
         self._block, self._saved_lines = Block(), 0
-        self._full: list[Block] = []
+        self._full: list[Row] = []
+        self._full_bytes = 0
         self._unsaved = Unsaved()
         self._rolled = self._pruned = monotonic()
         self._unpruned_bytes = 0
@@ -54,7 +55,9 @@ class Journal:
             self._sessions[record.caller, session, record.status] += 1
         if line is None:
             return
-        if len(self._full) >= _SHED_READS_AT and (record.effect == "read" or len(self._full) >= _SHED_ALL_AT):
+        if self._full_bytes >= _SHED_READS_AT and (
+            record.effect == "read" or self._full_bytes >= _SHED_ALL_AT
+        ):
             self.noted.count("shed", "records")
             return
         block = self._block
@@ -75,9 +78,10 @@ class Journal:
 
     def _close_block(self) -> None:
         if len(self._block.lines) > self._saved_lines:
-            self._full.append(self._block)
+            self._full.append(row := self._block.row())
+            self._full_bytes += row[3]
         self._block, self._saved_lines = Block(), 0
-        if len(self._full) == _HURRY_AT:
+        if self._full_bytes >= _HURRY_AT and self.database.working:
             self._hurry.set()
 
     def start(self) -> None:
@@ -130,18 +134,23 @@ class Journal:
         now, now_ms = monotonic(), int(time() * 1000)
         if now - self._block.opened > _BLOCK_OPEN_S:
             self._close_block()
-        filling, lines, full = self._block, len(self._block.lines), len(self._full)
-        blocks = self._full + ([filling.copy()] if lines > self._saved_lines else [])
+        filling, lines, full, full_bytes = (
+            self._block,
+            len(self._block.lines),
+            len(self._full),
+            self._full_bytes,
+        )
+        blocks = self._full + ([filling.row()] if lines > self._saved_lines else [])
         unsaved = Unsaved()
         if roll_up:
             unsaved, self._unsaved, self._rolled = self._unsaved, unsaved, now
-        self._unpruned_bytes += sum(block.size for block in blocks)
+        self._unpruned_bytes += full_bytes
         prunes = now - self._pruned >= _PRUNE_S or self._unpruned_bytes > self._records.stored_bytes // 10
         if not blocks and not unsaved.minutes and not (prunes and self.database.exists()):
             return
 
         def save(connection: Connection) -> None:
-            connection.executemany(tables.SAVE_BLOCK, [block.row() for block in blocks])
+            connection.executemany(tables.SAVE_BLOCK, blocks)
             if unsaved.minutes:
                 unsaved.save(connection, now_ms)
             if prunes or roll_up:
@@ -155,6 +164,7 @@ class Journal:
             self._hold(unsaved)
             raise
         del self._full[:full]
+        self._full_bytes -= full_bytes
         if filling is self._block:
             self._saved_lines = lines
 

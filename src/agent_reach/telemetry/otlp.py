@@ -1,11 +1,14 @@
 """Sends spans to an OTLP/HTTP receiver, in batches. A receiver that is slow or down holds up no call."""
 
 import asyncio
+import json
 import logging
-from base64 import b64encode
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Raw
@@ -13,7 +16,7 @@ from msgspec import Raw
 from ..config.load import Config
 from ..config.settings import TraceSettings
 from ..config.source import SpecError, under
-from ..core.jsontext import decode, encode
+from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..core.version import __version__
 from ..credentials.outbound import Outbound
@@ -111,11 +114,22 @@ class Exporter:
 
 
 def _protobuf(body: bytes) -> bytes:
-    from google.protobuf.json_format import ParseDict  # type: ignore[import-untyped, unused-ignore]
+    """Protobuf's own JSON parser takes several times as long, and can't read OTLP's hex ids."""
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-    export = decode(body)
-    for span in export["resourceSpans"][0]["scopeSpans"][0]["spans"]:
-        for name in span.keys() & {"traceId", "spanId", "parentSpanId"}:  # OTLP's JSON alone has them in hex
-            span[name] = b64encode(bytes.fromhex(span[name])).decode()
-    return bytes(ParseDict(export, ExportTraceServiceRequest()).SerializeToString())
+    export = ExportTraceServiceRequest(**json.loads(body, object_hook=_as_fields))
+    return bytes(export.SerializeToString())
+
+
+def _as_fields(value: dict[str, Any]) -> dict[str, Any]:
+    if "key" in value:  # an attribute, which most are
+        return value
+    if "spanId" in value:
+        value |= {name: bytes.fromhex(value[name]) for name in value if name.endswith("Id")}
+        value |= {name: int(value[name]) for name in value if name.endswith("Nano")}
+    return {_snake_case(name): item for name, item in value.items()}
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub("[A-Z]", r"_\g<0>", name).lower()

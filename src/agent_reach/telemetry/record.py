@@ -46,7 +46,7 @@ class Correction(Struct):
     repaired: bool
 
 
-class Record(Struct, omit_defaults=True):
+class Record(Struct, omit_defaults=True, gc=False):  # it is in no cycle, and its fields are then quick to set
     """It is stored as one line of JSON, which starts with `id` so that lines sort by time."""
 
     id: str

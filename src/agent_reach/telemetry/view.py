@@ -28,7 +28,7 @@ def as_answer(record: Record, *, for_operator: bool) -> CallRecord:
     """The answer that was given, as far as its record has kept it."""
     shown, error = view(record), None
     if record.status not in OK:
-        code = record.code if record.code in CODES else "timeout"
+        code = record.code if record.code in CODES else "cancelled"
         message = record.message or ("The caller went away." if not record.code else CODES[code].meaning)
         details = record.details if type(record.details) is dict else {}
         error = CallError(code=code, layer=CODES[code].layer, message=message, details=details)
