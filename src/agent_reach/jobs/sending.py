@@ -14,7 +14,7 @@ from ..ledger import answers, jobs
 from ..ledger.row import RUNNING, Row
 from ..pipeline.deferral import FIRST_TRY_S
 from ..pipeline.enrolment import DEFERRED, JOB, Job
-from ..pipeline.ledger import LEASE_GRACE_S, Entry
+from ..pipeline.entry import LEASE_GRACE_S, Entry
 from ..pipeline.resuming import resumed
 from ..pipeline.stage import Services
 from ..registry.tool import Tool

@@ -13,7 +13,7 @@ from ..ledger import answers
 from ..mapping.condition import Condition, Undecidable
 from ..mapping.template import check_names
 from ..registry.tool import Tool
-from .ledger import Entry
+from .entry import Entry
 from .stage import Services, Stage
 
 _REPEATS_UNKNOWN = "it repeats a call whose outcome is unknown, which needs approval"

@@ -13,7 +13,7 @@ from ..ledger.row import Row
 from ..registry.tool import Tool
 from ..store.database import StoreUnavailable
 from .enrolment import JOB, Attendant, Job
-from .ledger import Entry
+from .entry import Entry
 from .stage import Services, Stage
 
 

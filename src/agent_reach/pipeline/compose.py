@@ -26,6 +26,7 @@ from . import (
     precondition,
     rate_limit,
     redact,
+    releasing,
     retry,
     rules,
     shape,
@@ -53,7 +54,7 @@ ORDER: list[Callable[[Tool, Services], Stage | None]] = [
     background.stage,  # the caller has heard of every refusal that needn't wait
     precondition.stage,  # after approval, which may take hours
     budget.stage,  # a replay, or a call that was held back, pays nothing
-    ledger.sent_stage,  # the last moment at which a crash provably sent nothing
+    releasing.sent_stage,  # the last moment at which a crash provably sent nothing
     cache.clearing_stage,
     fallback.stage,  # the only stage that changes target
     transform.stage,  # once for all attempts
@@ -61,7 +62,7 @@ ORDER: list[Callable[[Tool, Services], Stage | None]] = [
     retry.stage,  # the only stage that repeats
     balance.stage,  # sees each attempt
     dispatch.stage,  # secrets exist only from here down; the stages above see the true verdict
-    ledger.lease_stage,  # after every wait: for a backoff, a free slot or a secret
+    releasing.lease_stage,  # after every wait: for a backoff, a free slot or a secret
 ]
 
 
@@ -86,7 +87,7 @@ def _compose(
     tool: Tool, services: Services, guard: Callable[[], AbstractContextManager[None]], verbose: bool
 ) -> Path | None:
     stages, names, sender = [], None, None
-    for build in ORDER if tool.adapter.sends else ORDER[: ORDER.index(ledger.sent_stage)]:
+    for build in ORDER if tool.adapter.sends else ORDER[: ORDER.index(releasing.sent_stage)]:
         with guard():
             if stage := build(tool, services):
                 stages.append(stage)

@@ -9,8 +9,8 @@ from ..ledger import answers, jobs
 from ..registry.tool import Tool
 from ..store.database import StoreUnavailable
 from .enrolment import DEFERRED, Job
+from .entry import Entry
 from .handover import is_outage
-from .ledger import Entry
 from .stage import Services, Stage
 
 FIRST_TRY_S = 0.5

@@ -14,7 +14,8 @@ from ..ledger.admission import Answered, admit
 from ..ledger.identity import canonical, digest
 from ..ledger.row import Row
 from ..registry.tool import Tool
-from .ledger import LEASE_GRACE_S, sealed
+from .drafting import sealed
+from .entry import LEASE_GRACE_S
 from .stage import Services
 
 

@@ -22,7 +22,7 @@ from ..core.nearest import nearest
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger.row import OnRepeat
-from ..pipeline import authorise, ledger, observe
+from ..pipeline import authorise, ledger, observe, releasing
 from ..pipeline.shape import set_aside
 from ..pipeline.stage import Services
 from ..registry.tool import Tool
@@ -93,7 +93,7 @@ class Router:
         tool = Tool(spec, self._source, self._adapter, built_in=True)  # rights are its targets' to check
         tool.on_repeat, tool.effect_assumed = on_repeat, on_repeat == "allow"
         handler: Handler = _run_route
-        for build in (ledger.sent_stage, ledger.stage, authorise.stage, observe.stage):
+        for build in (releasing.sent_stage, ledger.stage, authorise.stage, observe.stage):
             if stage := build(tool, self._services):
                 handler = stage.wrap(handler)
         return handler
