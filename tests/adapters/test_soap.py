@@ -5,6 +5,7 @@ import re
 from decimal import Decimal
 
 import pytest
+from lxml import etree
 from test_docs import blocks
 
 from agent_reach import Gateway
@@ -158,7 +159,7 @@ async def test_two_branches_of_a_choice_are_refused(shop, backend):
 async def test_a_result_loses_nothing(shop, backend):
     fields = "<day>2030-01-02+01:00</day><added><by>ann</by></added><note/><count>many</count>"
     backend.default = envelope(f"<t:acted>{fields}</t:acted>")
-    data = {"note": "", "count": "many", "day": "2030-01-02+01:00", "file": None, "added": {"by": "ann"}}
+    data = {"note": "", "count": "many", "day": "2030-01-02+01:00", "added": {"by": "ann"}}
     assert (await shop.call("act")).data == data
     backend.default = envelope("<t:acted><new/><count>1</count><count>2</count></t:acted>")
     assert (await shop.call("act")).data.items() >= {"new": None, "count": 1, "_count": "2"}.items()
@@ -173,6 +174,128 @@ async def test_other_styles(shop, backend):
     assert verdict(await shop.call("tell", {"value": "a"})) == ("succeeded", "applied")
     assert (await shop.call("sort", {"numbers": [2, 1], "label": "x"})).data == [1, 2]
     assert re.findall(r">(\w)<", sent(backend)) == ["2", "1", "x"]
+
+
+BILLING = WSDL.with_name("billing.wsdl")
+EMPTY = {"payment": [], "_value_1": [], "_value_2": [], "currency": "EUR"}
+
+
+@pytest.fixture
+async def billing(tmp_path, backend):
+    backend.default = envelope("<t:billed/>")
+    async with gateway_for(tmp_path, BILLING, url=backend.url) as gateway:
+        yield gateway
+
+
+@pytest.mark.parametrize(
+    "invoice",
+    [
+        {"total": "0.10"},
+        {"street": "", "city": "北京", "currency": "CNY"},
+        {"payment": [{"_type": "GiftCard", "amount": "1", "number": "007", "from": "ann"}]},
+        {"route": None},
+        {"payment": [{"_type": "Cash", "amount": "1"}, {"_type": "Card", "amount": "2", "number": "1"}]},
+        {"_value_1": [{"item": "a"}, {"item": "b", "count": 0}, {"item": "c"}], "total": "1"},
+        {"_value_2": [{"debit": 1}, {"credit": 2}, {"credit": 0}], "urgent": {}},
+        {"due": None},
+        {
+            "extras": {
+                "kind": "k",
+                "_any": {"coupon": {"percent": 5}, "tag": ["a", {"@by": "b", "#text": "<"}]},
+            }
+        },
+        {"custom": 9007199254740993},
+        {"custom": {"_type": "Cash", "amount": "1"}},
+        {"route": {"road": "A1", "_value_1": [{"stop": "a"}, {"toll": 1}, {"stop": "b"}]}},
+    ],
+)
+async def test_a_request_fits_the_schema_and_reads_back_the_same(billing, backend, invoice):
+    answer = await billing.call("bill", invoice)
+    assert answer.ok, answer
+    [[element]] = etree.fromstring(backend.seen[0].body)
+    schema = etree.tostring(etree.parse(BILLING).find(".//{*}schema"))
+    etree.XMLSchema(etree.fromstring(schema)).assertValid(element)
+    assert element.get("currency") == invoice.get("currency")
+    element.tag = "{urn:shop}invoice"
+    backend.default = envelope(f"<t:billed>{etree.tostring(element).decode()}</t:billed>")
+    assert (await billing.call("bill")).data == EMPTY | invoice
+
+
+@pytest.mark.parametrize(
+    ("invoice", "advice"),
+    [
+        ({"street": "High"}, "needs city"),
+        ({"payment": [{"amount": 1}]}, "payment"),
+        ({"payment": [{"_type": "Cash", "amount": 1, "number": "1"}]}, "payment"),
+        ({"custom": {"_type": "Cheque"}}, "no type"),
+        ({"extras": {"kind": "k", "dry_run": True}}, "dry_run"),
+        ({"extras": {"kind": "k", "_any": {"a><b": 1}}}, "Invalid tag name"),
+        ({"_value_2": [{"debit": 1, "credit": 1}]}, "exclude each other"),
+    ],
+)
+async def test_what_has_no_place_is_refused(billing, backend, invoice, advice):
+    error = (await billing.call("bill", invoice)).error
+    assert (error.code, advice in error.message, backend.seen) == ("invalid_arguments", True, [])
+
+
+async def test_a_wrapper_stays_when_it_holds_more_than_the_result(billing, backend):
+    backend.default = envelope("<t:billed><t:invoice/><t:warning>Late</t:warning></t:billed>")
+    assert (await billing.call("bill")).data == {"invoice": EMPTY, "warning": "Late"}
+
+
+async def test_values_that_refer_to_others(shop, backend):
+    arguments = {"numbers": [], "label": ""}
+    shared = '<multiRef id="a"><item href="#b"/><item href="#b"/></multiRef><multiRef id="b">7</multiRef>'
+    backend.default = envelope(f'<t:sorted><return href="#a"/></t:sorted>{shared}')
+    assert (await shop.call("sort", arguments)).data == [7, 7]
+    doubling = "".join(f'<m id="n{n}"><a href="#n{n + 1}"/><b href="#n{n + 1}"/></m>' for n in range(40))
+    for values in (doubling, '<m id="n0"><a href="#n0"/></m>'):
+        backend.default = envelope(f'<t:sorted><other href="#n0"/></t:sorted>{values}')
+        answer = await shop.call("sort", arguments)
+        assert (answer.side_effect, answer.payload, "can't be read" in answer.warnings[0]) == (
+            "applied",
+            None,
+            True,
+        )
+
+
+async def test_arrays_in_both_soap_encodings(tmp_path, shop, backend):
+    await shop.call("sort", {"numbers": [2, 1], "label": "x"})
+    assert re.search(r'arrayType="\w+:int\[2\]"', sent(backend))
+    old, new = "http://schemas.xmlsoap.org/soap/encoding/", "http://www.w3.org/2003/05/soap-encoding"
+    text = (
+        WSDL.read_text()
+        .replace(old, new)
+        .replace('"enc:arrayType" wsdl:arrayType="x:int[]"', '"enc:itemType"')
+    )
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new/shop.wsdl").write_text(text)
+    spaces = f'xmlns:c="{new}" xmlns:x="http://www.w3.org/2001/XMLSchema"'
+    items = '<return c:itemType="x:int" c:arraySize="2"><i c:id="a">1</i><i c:ref="a"/></return>'
+    backend.default = envelope(f"<t:sorted {spaces}>{items}</t:sorted>")
+    async with gateway_for(tmp_path / "new", "shop.wsdl", url=backend.url) as gateway:
+        assert (await gateway.call("sort", {"numbers": [2, 1], "label": "x"})).data == [1, 1]
+    assert 'arraySize="2"' in sent(backend)
+
+
+async def test_a_dotnet_table_and_standard_imports(tmp_path, backend):
+    imports = (
+        '<x:import namespace="http://www.w3.org/XML/1998/namespace" schemaLocation="https://www.w3.org/2009/01/xml.xsd"/>'
+        '<x:import namespace="http://www.w3.org/2005/05/xmlmime"/>'
+        '<x:element name="scan" xmlns:m="http://www.w3.org/2005/05/xmlmime" type="m:base64Binary"/>'
+    )
+    table = '<x:element name="rows"><x:complexType><x:sequence><x:element ref="x:schema"/><x:any/>'
+    text = BILLING.read_text().replace('"qualified">', f'"qualified">{imports}')
+    text = text.replace(
+        '<x:element name="invoice" type="t:Invoice"/>', f"{table}</x:sequence></x:complexType></x:element>"
+    )
+    (tmp_path / "table.wsdl").write_text(text)
+    schema = '<schema xmlns="http://www.w3.org/2001/XMLSchema"><element name="set"/></schema>'
+    backend.default = envelope(
+        f"<t:billed><t:rows>{schema}<set><row>a</row><row>b</row></set></t:rows></t:billed>"
+    )
+    async with gateway_for(tmp_path, "table.wsdl", url=backend.url) as gateway:
+        assert (await gateway.call("bill")).data == {"set": {"row": ["a", "b"]}}
 
 
 async def test_an_mtom_attachment(shop, backend):

@@ -1,23 +1,17 @@
-"""Simple values between JSON and XML text.
-
-zeep's own conversions lose things: it reads an empty string or a faulty number as None, and drops a date's
-zone. So it is handed text, and hands text back to be read here.
-"""
+"""Simple values between JSON and XML text. zeep's own conversions drop a faulty number, and a date's zone."""
 
 from base64 import b64decode
 from contextlib import suppress
 from decimal import Decimal
 from math import isfinite
-from typing import Any, ClassVar
+from typing import Any
 
 from zeep import xsd
-from zeep.xsd.const import xsi_ns
 
 from ...core import jsontext
 from ...core.binary import binary, bytes_of, is_binary
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
-_NIL = xsi_ns("nil")
 _BITS = ((xsd.Byte, 8), (xsd.Short, 16), (xsd.Int, 32))
 _FORMS: list[tuple[Any, dict[str, Any]]] = [
     (xsd.Boolean, {"type": "boolean"}),
@@ -44,11 +38,6 @@ _BOUNDS = {
 }
 
 
-class _Text(str):
-    def __bool__(self) -> bool:
-        return True  # zeep takes a falsy value in a choice for one that was left out
-
-
 def schema_of(kind: Any, facets: dict[str, list[str]]) -> dict[str, Any]:
     schema = dict(next((form for base, form in _FORMS if isinstance(kind, base)), {"type": "string"}))
     if isinstance(kind, xsd.String | xsd.Integer) and "enumeration" in facets:
@@ -70,14 +59,14 @@ def write(value: Any) -> str:
     """Raises `ValueError`."""
     if is_binary(value):
         bytes_of(value)
-        return _Text(value["data"])
+        return str(value["data"])
     if isinstance(value, dict | list):
         raise ValueError(f"{jsontext.excerpt(value)} stands where one plain value belongs")
     if isinstance(value, float | Decimal):
         if abs((number := Decimal(str(value))).adjusted()) > 400:
             raise ValueError("a number has over 400 digits")
-        return _Text(int(number) if number == int(number) else f"{number:f}")
-    return _Text(jsontext.as_text(value))
+        return str(int(number) if number == int(number) else f"{number:f}")
+    return jsontext.as_text(value)
 
 
 def read(kind: Any, text: str | None) -> Any:
@@ -94,19 +83,5 @@ def read(kind: Any, text: str | None) -> Any:
         if isinstance(kind, xsd.Float | xsd.Double) and isfinite(float(text)):
             return jsontext.exact_number(text)
         if isinstance(kind, xsd.Base64Binary):
-            return binary(b64decode(text), "application/octet-stream")
+            return binary(b64decode("".join(text.split()), validate=True), "application/octet-stream")
     return text
-
-
-class _AsText:
-    accepted_types: ClassVar = [str]
-    xmlvalue = staticmethod(str)
-    pythonvalue = read
-
-    def parse_xmlelement(self, element: Any, *_: Any, **__: Any) -> Any:
-        return None if element.get(_NIL) in ("true", "1") else read(self, element.text)
-
-
-def take_over(kind: Any) -> None:
-    """Each document has its own instances of the simple types, so no other use of zeep is affected."""
-    kind.__class__ = type(type(kind).__name__, (_AsText, type(kind)), {})

@@ -1,4 +1,4 @@
-"""One operation: its tool's keys, and its messages, which zeep writes and reads."""
+"""One operation: its tool's keys, and its envelopes."""
 
 from collections.abc import Container
 from types import SimpleNamespace
@@ -6,7 +6,9 @@ from typing import Any
 
 from lxml import etree
 from zeep import Settings, exceptions, xsd
+from zeep.wsa import WsAddressingPlugin
 from zeep.wsdl.attachments import MessagePack
+from zeep.wsdl.messages import RpcMessage
 from zeep.wsdl.utils import etree_to_string
 from zeep.wsse.username import UsernameToken
 
@@ -15,7 +17,10 @@ from ...net.message import HttpReply, HttpRequest, has_control_character
 from ..http.content import Malformed, xml_in
 from ..http.envelopes import Fault, Unusable
 from ..http.wire import Unsendable
-from .shapes import Shapes, fields_of, to_zeep, untyped
+from .layouts import Types
+from .reading import Reader
+from .schemas import schema_of
+from .writing import Writer
 
 HEADERS = "soap_headers"
 
@@ -35,55 +40,57 @@ class Completed(dict[str, Any]):
 
 class Messages:
     def __init__(
-        self, operation: Any, shapes: Shapes, description: str, fixed: Container[str], address: str
+        self, operation: Any, types: Types, description: str, fixed: Container[str], address: str
     ) -> None:
         self._options = {"address": address}  # WS-Addressing repeats it
-        self._operation, self._output, self._shapes = operation, operation.output, shapes
+        self._operation, self._output, self._types = operation, operation.output, types
+        self._space = f"{{{operation.binding.nsmap['soap-env']}}}"
         if has_control_character(operation.soapaction or ""):
             raise ValueError("its soapAction holds a line break")
-        for message in filter(None, (operation.input, operation.output)):
-            for element in filter(None, (message.body, message.header)):
-                shapes.prepare(element.type)
-        body, self._header = operation.input.body, operation.input.header.type
-        self._is_bare = bool(body) and not isinstance(body.type, xsd.ComplexType)
-        fields = [xsd.Element("value", body.type)] if self._is_bare else []
-        self._body = body.type if body and not self._is_bare else xsd.ComplexType(xsd.Sequence(fields))
-        self.header_names = [name for name, _ in self._header.elements]
+        body = operation.input.body
+        kind = types.whole(body.type) if body else xsd.ComplexType()
+        self._is_bare = not isinstance(kind, xsd.ComplexType) or bool(types.layout(kind).item)
+        self._headers = dict(operation.input.header.type.elements)
+        self.header_names = list(self._headers)
 
-        shown = self._body
-        if open_headers := [(name, e) for name, e in self._header.elements if name not in fixed]:
-            optional = [xsd.Element(name, element.type, min_occurs=0) for name, element in open_headers]
-            headers = xsd.Element(HEADERS, xsd.ComplexType(xsd.Sequence(optional)), min_occurs=0)
-            particles = [particle for _, particle in shown.elements_nested]
-            attributes = [attribute for _, attribute in shown.attributes]
-            shown = xsd.ComplexType(xsd.Sequence([*particles, headers]), attributes=attributes)
-        schema = shapes.schema_of(shown)
+        shown = xsd.ComplexType([xsd.Element("value", kind)]) if self._is_bare else kind
+        headers = [xsd.Element(n, e.type, min_occurs=0) for n, e in self._headers.items() if n not in fixed]
+        schema = schema_of(types, shown, {HEADERS: xsd.ComplexType(headers)} if headers else {})
         del schema["additionalProperties"]  # the call path's own rule then holds: a read drops a stray field
         self.keys = {"description": description or operation.name, "input_schema": schema}
 
     def write(self, arguments: dict[str, Any]) -> HttpRequest:
-        operation, values = self._operation, dict(arguments)
-        headers, client = values.pop(HEADERS, None) or {}, _CLIENT
+        operation, values, token = self._operation, dict(arguments), None
+        headers = values.pop(HEADERS, None) or {}
         if isinstance(arguments, Completed):
-            headers = headers | {k: v for k, v in arguments.headers.items() if k in self.header_names}
-            if arguments.token:
-                name, password, digest = arguments.token
-                client = SimpleNamespace(
-                    **vars(client) | {"wsse": UsernameToken(name, password, use_digest=digest)}
-                )
+            headers, token = headers | arguments.headers, arguments.token
         try:
-            values = to_zeep(self._body, values)
-            given = [values.pop("value")] if self._is_bare else []
-            if headers:
-                values["_soapheaders"] = to_zeep(self._header, headers)
-            envelope, http_headers = operation.binding._create(
-                operation.name, given, values, client, self._options
-            )
-        except (exceptions.Error, ValueError, TypeError, KeyError) as error:
-            problem = str(error).partition(" Signature:")[0].removesuffix(".")
-            raise Unsendable(f"The arguments make no valid message: {problem}. Correct them.") from None
-        http_headers = {name.lower(): value for name, value in http_headers.items()}
+            envelope = self._envelope(headers, values.get("value") if self._is_bare else values)
+            message = SimpleNamespace(headers={"SOAPAction": f'"{operation.soapaction or ""}"'})
+            operation.binding._set_http_headers(message, operation)
+            if operation.abstract.wsa_action:
+                WsAddressingPlugin().egress(envelope, message.headers, operation, self._options)
+            if token:
+                UsernameToken(token[0], token[1], use_digest=token[2]).apply(envelope, message.headers)
+        except ValueError as error:
+            raise Unsendable(f"The arguments make no valid message: {error}. Correct them.") from None
+        http_headers = {name.lower(): value for name, value in message.headers.items()}
         return HttpRequest("POST", "", [], http_headers, etree_to_string(envelope))
+
+    def _envelope(self, headers: dict[str, Any], value: Any) -> Any:
+        space, request, writer = self._space, self._operation.input, Writer(self._types)
+        envelope = etree.Element(f"{space}Envelope", nsmap={"soap-env": space[1:-1]})
+        if given := [name for name in self._headers if headers.get(name) is not None]:
+            holder = etree.SubElement(envelope, f"{space}Header")
+            for name in given:
+                writer.add(holder, self._headers[name], headers[name])
+        if request._is_body_wrapped:  # it has several parts, and its element is the Body itself
+            writer.add(envelope, request.body, value)
+        else:
+            holder = etree.SubElement(envelope, f"{space}Body")
+            if request.body:
+                writer.add(holder, request.body, value)
+        return envelope
 
     def read(self, reply: HttpReply) -> Any:
         if not reply.body and not self._output:
@@ -98,8 +105,8 @@ class Messages:
         try:
             result = self._operation.binding.process_reply(_CLIENT, self, response)
         except exceptions.Fault as fault:
-            raise _fault(fault) from None
-        except (Malformed, Unusable):
+            raise _fault(fault, self._types) from None
+        except (Malformed, Unusable, RecursionError):
             raise
         except Exception as error:  # zeep raises whatever a faulty reply makes it run into
             reason = "it has a DTD" if isinstance(error, exceptions.DTDForbidden) else "it is not valid XML"
@@ -113,36 +120,41 @@ class Messages:
         return result
 
     def process_reply(self, envelope: Any) -> Any:
-        """zeep calls this with a reply that is no fault. Its own unwraps by the value, not by the type."""
-        output, space = self._output, self._operation.binding.nsmap["soap-env"]
-        if (body := envelope.find(f"{{{space}}}Body")) is None:
+        """zeep calls this with a reply that is no fault."""
+        output, types = self._output, self._types
+        if (body := envelope.find(f"{self._space}Body")) is None:
             raise Malformed("it is not a SOAP envelope of the version that the WSDL names")
         if not output or not output.body or not len(body):
             return None
-        try:
-            result = _unwrapped(
-                output.body.type, self._shapes.from_zeep(output._deserialize_body(body)["body"])
-            )
-            if not output.header.type.elements:
-                return result
-            headers = output._deserialize_headers(envelope.find(f"{{{space}}}Header")).get("header")
-            return {"result": result, HEADERS: self._shapes.from_zeep(headers)}
-        except Exception as error:
-            raise Unusable(f"it doesn't fit the WSDL ({error})") from None
+        reader = Reader(types, body if isinstance(output, RpcMessage) else None)
+        kind = types.whole(output.body.type)
+        result = _unwrapped(types, kind, reader.read(kind, body if output._is_body_wrapped else body[0]))
+        if not output.header.type.elements:
+            return result
+        header = envelope.find(f"{self._space}Header")
+        return {
+            "result": result,
+            HEADERS: None if header is None else reader.read(output.header.type, header),
+        }
 
 
-def _unwrapped(kind: Any, value: Any, is_outermost: bool = True) -> Any:
+def _unwrapped(types: Types, kind: Any, value: Any, is_outermost: bool = True) -> Any:
     """Without the element that only holds the result, or the one that only holds a list."""
-    fields = list(fields_of(kind)) if isinstance(kind, xsd.ComplexType) else []
-    if len(fields) != 1 or isinstance(value, list):
+    fields = types.layout(kind).fields if isinstance(kind, xsd.ComplexType) else None
+    if fields is None or len(fields) > 1 or isinstance(value, list) or (value or {}).keys() - fields.keys():
         return value
-    [(name, field, _)] = fields
-    if field.accepts_multiple:
-        return (value or {}).get(name) or []
-    return _unwrapped(getattr(field, "type", None), (value or {}).get(name), False) if is_outermost else value
+    if not fields:
+        return None
+    [field] = fields.values()
+    inner = (value or {}).get(field.name)
+    if field.repeats:
+        return inner or []
+    if field.role == "any":
+        return inner
+    return _unwrapped(types, field.kind, inner, False) if is_outermost else value
 
 
-def _fault(fault: Any) -> Fault:
+def _fault(fault: Any, types: Types) -> Fault:
     code = (fault.code or "").strip().rpartition(":")[2]
     return Fault(
         fault.message or code,
@@ -150,5 +162,5 @@ def _fault(fault: Any) -> Fault:
         fault_code=code,
         subcodes=[etree.QName(subcode).localname for subcode in fault.subcodes or ()],
         actor=fault.actor,
-        body=None if fault.detail is None else untyped(fault.detail),
+        body=None if fault.detail is None else Reader(types).untyped(fault.detail),
     )

@@ -14,29 +14,13 @@ from zeep.wsdl.bindings.soap import SoapBinding
 from ..openapi.described import UNREADABLE
 from ..openapi.loose import Unimportable
 from ..openapi.origins import MAX_BYTES, Origin
+from . import standard
+from .layouts import Types
 from .messages import Messages
 from .notes import Notes
-from .shapes import Shapes
 
 _MAX_FILES = 1_000
-_ENCODING = "http://schemas.xmlsoap.org/soap/encoding/"
-_ENCODED = "string boolean int integer long short byte float double decimal date dateTime base64Binary"
-_SCHEMA = f'<schema xmlns="{ns.XSD}" targetNamespace="%s">%s</schema>'
-# What documents take for granted of two standard schemas, so that neither is fetched.
-_BUILT_IN = {
-    _ENCODING: _SCHEMA
-    % (
-        _ENCODING,
-        f'<attribute name="arrayType" type="string"/><group name="Array"><sequence>'
-        f'<any minOccurs="0" maxOccurs="unbounded" processContents="lax"/></sequence></group>'
-        f'<complexType name="Array" xmlns:e="{_ENCODING}"><group ref="e:Array" minOccurs="0"/>'
-        f'<attribute ref="e:arrayType"/></complexType>'
-        '<simpleType name="base64"><restriction base="base64Binary"/></simpleType>'
-        + "".join(f'<simpleType name="{n}"><restriction base="{n}"/></simpleType>' for n in _ENCODED.split()),
-    ),
-    "http://www.w3.org/2001/xml.xsd": _SCHEMA
-    % ("http://www.w3.org/XML/1998/namespace", '<attribute name="lang" type="string"/>'),
-}
+_XSD = f"{{{ns.XSD}}}"
 
 
 class Service(NamedTuple):
@@ -53,15 +37,27 @@ class _Files:
         self._origin, self._bytes, self._count = origin, 0, 0
 
     def load(self, uri: str) -> bytes:
-        return _BUILT_IN[uri].encode() if uri in _BUILT_IN else self.read(uri)[1]
+        return standard.SCHEMAS[uri].encode() if uri in standard.SCHEMAS else self.read(uri)[1]
 
     def read(self, uri: str) -> tuple[str, bytes]:
         place, content = self._origin.read(uri)
         self._bytes, self._count = self._bytes + len(content), self._count + 1
         if self._bytes > MAX_BYTES or self._count > _MAX_FILES:
             raise Unimportable(f"The WSDL has over {_MAX_FILES:,} files or {MAX_BYTES:,} bytes. Trim it.")
-        self.notes.add(parse_xml(content, None, settings=Settings(forbid_external=True)))
-        return place, content
+        root = parse_xml(content, None, settings=Settings(forbid_external=True))
+        self.notes.add(root)
+        standard.point_imports(root)
+        _enclose_groups(root)
+        return place, etree.tostring(root)
+
+
+def _enclose_groups(root: Any) -> None:
+    """zeep joins a type to its base by merging their outer groups, which is right only for sequences."""
+    for owner in list(root.iter(f"{_XSD}complexType", f"{_XSD}extension")):
+        for group in list(owner.iterchildren(f"{_XSD}sequence", f"{_XSD}choice", f"{_XSD}group")):
+            if group.attrib or group.tag != f"{_XSD}sequence":
+                group.addprevious(outer := etree.SubElement(owner, f"{_XSD}sequence"))
+                outer.append(group)
 
 
 def read_service(origin: Origin, port: str | None, url: str | None, fixed: Container[str]) -> Service:
@@ -78,13 +74,12 @@ def read_service(origin: Origin, port: str | None, url: str | None, fixed: Conta
         raise Unimportable(
             f"This is not a WSDL 1.1 document that can be read: {error}. Correct it."
         ) from None
-    document.settings.strict = False  # so that a field which a service has gained since is kept
     binding, address = _chosen(document, port)
-    shapes, service = Shapes(document.types, files.notes), Service(address, {}, [])
+    types, service = Types(document.types, files.notes), Service(address, {}, [])
     for name, operation in binding.all().items():
         try:
             description = files.notes.operations.get(name, "")
-            service.operations[name] = Messages(operation, shapes, description, fixed, url or address)
+            service.operations[name] = Messages(operation, types, description, fixed, url or address)
         except Exception as error:
             service.warnings.append(f"The operation {name} is left out: {error!r}. Correct its messages.")
     bound = {name for each in document.bindings.values() for name in each.all()}
