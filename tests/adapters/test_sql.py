@@ -18,11 +18,12 @@ from agent_reach import Gateway
 from agent_reach.adapters.sql.statement import Unrunnable, parse
 from agent_reach.config.source import ConfigError
 
-from support.backend import eventually
+from support.backend import Backend, eventually
 from support.databases import ENGINES, Database, MariaDb
 from support.gateways import QUICK_RETRIES, ROOT, write_config
 from support.network import FakeNetwork, leaks
 from support.relay import Relay
+from support.servers import Postgres
 
 SERVERS = ("postgres", "mysql")
 ENDLESS = {
@@ -173,6 +174,48 @@ async def test_arrays_json_and_zones_on_postgres(db, free):
     sql = "select :t::timestamptz as t, :j::jsonb as j, 2 = any(:ns) as n, :xs::text[] as x, :f + 0.2 as f"
     answer = await free(sql, t="2030-01-02T03:04:05Z", j=[], ns=[1, 2.5, 2], xs=["a,b"], f=0.1)
     assert answer.data == [{"t": "2030-01-02T04:04:05+01:00", "j": [], "n": True, "x": ["a,b"], "f": "0.3"}]
+
+
+async def test_numbers_arrive_as_they_are_or_not_at_all(db, free):
+    db.run("create table sizes (size double precision)")
+    assert (await free("select :a * :b as n", a=300, b=300)).data == [{"n": 90_000}]
+    assert (await free("insert into sizes values (:a), (:b)", "execute", a=1e100, b=1.5e-100)).ok
+    assert db.run("select size from sizes order by 1") == [(1.5e-100,), (1e100,)]
+    answer = await free("select isbn from stock where copies + 0 > :n", n=Decimal(f"2.{'1' * 80}"))
+    assert answer.data == [{"isbn": "c"}] if db.engine == "postgres" else "Round it" in answer.error.message
+
+
+async def test_a_name_may_stand_in_several_places(db, free):
+    once = "insert into stock select :isbn, 1 where not exists (select 1 from stock where isbn = :isbn)"
+    assert [(await free(once, "execute", isbn=i)).data["rows_affected"] for i in "za"] == [1, 0]
+    grouped = "select copies * :n as n from stock where copies < 2 group by copies * :n"
+    assert (await free(grouped, n=5)).data == [{"n": 5}]
+
+
+@on("postgres")
+async def test_what_postgres_cannot_bind_names_its_fix(db, free):
+    assert ":word::text" in (await free("select :n, concat(:word, '%')", n=1, word="a")).error.message
+    many = list(range(70_000))
+    assert "any(:name)" in (await free("select 1 from stock where copies in (:ns)", ns=many)).error.message
+    assert len((await free("select 1 from stock where copies = any(:ns)", ns=many)).data) == 3
+
+
+@on("mysql")
+async def test_a_value_that_mysql_changes_is_said(db, free):
+    db.run("create table prices (price decimal(5, 2))")
+    assert "truncated" in (await free("insert into prices values (:p)", "execute", p=1.005)).warnings[0]
+    assert "Division by 0" in (await free("select copies / 0 from stock")).warnings[0]
+    assert (await free("insert into prices values (:p)", "execute", p=1.5)).warnings == []
+
+
+@on("postgres")
+async def test_a_commit_that_the_server_cannot_vouch_for_is_in_doubt(db, free):
+    db.run(
+        "create function lose() returns trigger language plpgsql as $$ begin raise sqlstate '40003'; end $$",
+        "create constraint trigger t after delete on stock initially deferred "
+        "for each row execute function lose()",
+    )
+    assert (await free("delete from stock", "execute")).side_effect == "unknown"
 
 
 WRITES_IN_DISGUISE = {
@@ -478,6 +521,49 @@ async def test_the_guard_checks_the_address(db, tmp_path):
 async def test_tls_that_is_required_is_never_left_out(db, tmp_path):
     async with gateway_for(tmp_path, f"{db.url}?sslmode=require", named("t", "select 1")) as gateway:
         assert "SSL" in (await gateway.call("t")).error.message
+
+
+async def test_postgres_never_slips_past_the_proxy(postgres, tmp_path):
+    url, tool = postgres.url.replace("127.0.0.1", "db.test"), named("t", "select 1 as n")
+    with Backend() as proxy:
+        for bypass in ([], ["db.test"]):
+            egress = {
+                "proxy": {"url": proxy.url, "bypass": bypass},
+                "dns": {"hosts": {"db.test": ["127.0.0.1"]}},
+            }
+            async with gateway_for(tmp_path, url, tool, sections={"egress": egress}) as gateway:
+                answer = await gateway.call("t")
+            assert answer.ok if bypass else "egress.proxy.bypass" in answer.error.message
+
+
+async def test_postgres_over_tls(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    server = Postgres("ssl=on", "ssl_cert_file=../pair.pem", "ssl_key_file=../pair.pem")
+    install = server.prepare
+
+    def prepare():
+        install()
+        pair = server.folder / "pair.pem"
+        authority.issue_cert("db.test").private_key_and_cert_chain_pem.write_to_path(pair)
+        pair.chmod(0o600)
+        os.chown(pair, server.folder.stat().st_uid, -1)
+
+    server.prepare = prepare
+    tool = named("t", "select ssl from pg_stat_ssl where pid = pg_backend_pid()")
+    egress = {"egress": {"dns": {"hosts": {"db.test": ["127.0.0.1"]}}}}
+    with server:
+        for host, options, problem in [
+            ("db.test", "", None),
+            ("db.test", "sslmode=verify-full&sslrootcert=ca.pem", None),
+            ("127.0.0.1", "sslmode=verify-full&sslrootcert=ca.pem", "does not match"),
+            ("db.test", "sslrootcert=other.pem", "verify failed"),
+        ]:
+            url = f"{server.url.replace('127.0.0.1', host)}?{options}"
+            async with gateway_for(tmp_path, url, tool, sections=egress) as gateway:
+                answer = await gateway.call("t")
+            assert problem in answer.error.message if problem else answer.data == [{"ssl": True}]
 
 
 async def test_mysql_over_tls_and_a_socket(tmp_path):

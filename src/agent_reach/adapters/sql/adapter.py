@@ -158,7 +158,7 @@ class SqlAdapter(Adapter):
                 raise TransportFailure(error, sent=False) from None
             if isinstance(error, session.errors):
                 self.secrets.refresh()  # the password may have been changed
-                raise TransportFailure(session.words(session.trouble(error)), sent=False) from None
+                raise TransportFailure(session.words(session.trouble(error).message), sent=False) from None
             raise
         return session
 

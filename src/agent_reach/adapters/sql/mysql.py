@@ -27,6 +27,8 @@ _ENDED = (1053, 1152, 1180, 1927, 4031)  # shutting down, aborted, a failed comm
 # A read-only transaction allows these. They are sought in quoted text too, whose end depends on sql_mode.
 _WRITES_A_FILE = re.compile(r"(?<![a-z_])(?:out|dump)file\b", re.IGNORECASE).search
 
+_MAX_DIGITS, _MAX_SCALE = 65, 30  # of a DECIMAL
+
 _INTEGERS = (FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG)
 # Other types stay the server's own text, so no digit is lost.
 _DECODERS: dict[Any, Any] = {
@@ -67,7 +69,7 @@ class MysqlSession(Session):
 
     def _client(self, timeout_s: float | None = None) -> Any:
         target, options = self.target, self.target.options
-        mode = options.get("sslmode", "verify-ca" if "sslrootcert" in options else "prefer")
+        mode = options.get("sslmode", "prefer")
         context = None
         if mode not in ("disable", "prefer") or "sslcert" in options:
             authority = options.get("sslrootcert", "system")
@@ -105,8 +107,8 @@ class MysqlSession(Session):
         if job.read_only and any(_WRITES_A_FILE(part) for part in statement.parts if isinstance(part, str)):
             raise Unrunnable("This tool only reads, so OUTFILE and DUMPFILE may stand only in parameters.")
 
-        def mark(_: Parameter, value: Any) -> str:
-            return f" {connection.escape(Decimal(repr(value)) if type(value) is float else value)} "
+        def mark(parameter: Parameter, value: Any) -> str:
+            return f" {connection.escape(_as_literal(parameter, value))} "
 
         self._running = statement.render(job.values, mark, "{within} (SELECT NULL FROM DUAL WHERE FALSE)")
         cursor = connection.cursor(SSCursor)
@@ -125,6 +127,13 @@ class MysqlSession(Session):
             if result := connection._result:  # or the driver's finalisers would read on, on any thread
                 result.unbuffered_active = False
             cursor.connection = None
+
+    def warnings(self) -> list[str]:
+        """It cuts, rounds or skips a value and still succeeds."""
+        result = self._connection._result
+        if not (self.usable and result and result.warning_count):
+            return []
+        return [row[2] for row in self._connection.show_warnings()]
 
     def left_something(self, statement: Statement, job: Job, trouble: Trouble) -> bool:
         if statement.verb not in (*QUERIES, *CHANGES) or (
@@ -179,3 +188,16 @@ class MysqlSession(Session):
             return Trouble("lost", str(message or "the connection is closed"), {})
         kind: Any = "busy" if number in _BUSY else "timeout" if number in _TIMED_OUT else "rejected"
         return Trouble(kind, message, {"errno": number})
+
+
+def _as_literal(parameter: Parameter, value: Any) -> Any:
+    """A fraction is a DECIMAL where it fits one. The server would cut a longer literal to size."""
+    if type(value) not in (float, Decimal) and not (type(value) is int and value.bit_length() > 64):
+        return value
+    number = Decimal(repr(value) if type(value) is float else value)
+    whole, _, fraction = f"{number.copy_abs():f}".partition(".")
+    if len(fraction) <= _MAX_SCALE and len(whole) + len(fraction) <= _MAX_DIGITS:
+        return number
+    if type(value) is float:
+        return value
+    raise Unrunnable(f":{parameter.name} has more digits than a DECIMAL holds. Round it, or pass it as text.")

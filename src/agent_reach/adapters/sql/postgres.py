@@ -1,8 +1,9 @@
 """PostgreSQL, through psycopg."""
 
 import os
+import re
 import socket
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
 from functools import cache
@@ -14,15 +15,20 @@ import psycopg
 from psycopg import pq
 from psycopg.abc import Buffer
 from psycopg.adapt import AdaptersMap, Loader
+from psycopg.types.numeric import Int4
 
 from ...core import jsontext
 from ...net.guard import Guard
+from ...net.message import EgressDenied
 from .rows import Rows
 from .session import Job, Session, Trouble
-from .statement import QUERIES, Parameter, Statement
+from .statement import QUERIES, Parameter, Statement, Unrunnable
 
 _NATIVE = ("bool", "int2", "int4", "int8", "oid", "float4", "float8", "bytea")
 _BUSY = ("40001", "40P01", "55P03")  # a serialisation failure, a deadlock, a lock not granted
+_UNTYPED = ("42P18", "42P08")  # a parameter has no type, or two
+_UNRESOLVED = ("08", "40003")  # from a pooler or a distributed server that lost track of the transaction
+_MAX_VALUES = 65_535
 _CHUNK_ROWS = 200 if psycopg.capabilities.has_stream_chunked() else 1
 _BEGIN = (
     "BEGIN%s; SET LOCAL statement_timeout = %d; SET LOCAL datestyle = ISO;"
@@ -69,12 +75,17 @@ class PostgresSession(Session):
         ) c where :table is null or "table" = :table"""
 
     _socket: socket.socket | None = None
+    _names: Sequence[str] = ()
 
     async def way_in(self, guard: Guard, timeout_s: float) -> dict[str, str]:
         host, options = self.target.host, self.target.options
         if "socket" in options:
             return {"host": options["socket"]}
-        addresses = await guard.addresses(host, self.target.port, timeout_s)
+        addresses, proxy = await guard.route(host, self.target.port, timeout_s)
+        if proxy:  # libpq dials by itself
+            raise EgressDenied(
+                f"PostgreSQL can't go through the egress proxy. Add {host} to egress.proxy.bypass"
+            )
         return {"host": ",".join([host] * len(addresses)), "hostaddr": ",".join(addresses)}
 
     def connect(self, way_in: dict[str, str], timeout_s: float) -> None:
@@ -112,7 +123,7 @@ class PostgresSession(Session):
 
     @contextmanager
     def execute(self, statement: Statement, job: Job) -> Iterator[Rows | dict[str, int]]:
-        text, values = _render(statement, job.values)
+        text, values, self._names = _render(statement, job.values)
         cursor = self._cursor
         if not job.read_only:
             with self._connection.pipeline():  # as `stream` does, it has the server take one statement only
@@ -130,6 +141,9 @@ class PostgresSession(Session):
     def _columns(self) -> list[str]:
         result = self._cursor.pgresult
         return [(result.fname(n) or b"").decode() for n in range(result.nfields)] if result else []
+
+    def left_something(self, statement: Statement, job: Job, trouble: Trouble) -> bool:
+        return job.stage == "committing" and trouble.details.get("sqlstate", "").startswith(_UNRESOLVED)
 
     def commit(self) -> None:
         self._control("COMMIT")
@@ -159,6 +173,9 @@ class PostgresSession(Session):
         )
         if ended or (not state and isinstance(error, psycopg.OperationalError)):
             return Trouble("lost", message, {})
+        if state in _UNTYPED and (found := re.search(r"\$(\d+)", message)):
+            name = dict(enumerate(self._names, 1)).get(int(found[1]), "name")
+            message = f"{message.replace(found[0], f':{name}')}. Give it one, like :{name}::text"
         details = {"sqlstate": state, "detail": said.message_detail, "hint": said.message_hint}
         details = {key: value for key, value in details.items() if value and len(value) < 2_000}
         return Trouble(
@@ -170,24 +187,32 @@ def _count(rows: int) -> dict[str, int]:
     return {"rows_affected": max(rows, 0)}
 
 
-def _render(statement: Statement, given: dict[str, Any]) -> tuple[str, list[Any]]:
+def _render(statement: Statement, given: dict[str, Any]) -> tuple[str, list[Any], list[str]]:
+    """The text, and the value and the name of each numbered parameter."""
     values: list[Any] = []
+    names: list[str] = []
     marks: dict[Parameter, str] = {}
 
     def mark(parameter: Parameter, value: Any) -> str:
-        """A name keeps its number, or the server would not see that two expressions are the same."""
-        if parameter not in marks or parameter.use in ("in", "not in"):
+        """Each use has its own number, and so its own type, unless the server must see that two are equal."""
+        if parameter not in marks or parameter.use in ("in", "not in") or not statement.groups:
             values.append(_as_literal(value))
+            names.append(parameter.name)
             # The server can't infer a type from `IS NULL`.
             marks[parameter] = f"${len(values)}{'::text' * (parameter.use == 'null test')}"
         return marks[parameter]
 
-    return statement.render(given, mark, "{none} ('{{}}')"), values
+    text = statement.render(given, mark, "{none} ('{{}}')")
+    if len(values) > _MAX_VALUES:
+        raise Unrunnable(f"PostgreSQL takes {_MAX_VALUES:,} values at most. For a list, write = any(:name).")
+    return text, values, names
 
 
 def _as_literal(value: Any) -> Any:
-    """A fraction is numeric, as it would be in the statement's text."""
+    """A number has the type that it would have in the statement's text: no smallint, and no float."""
     if isinstance(value, list):
         whole = all(type(item) is int or item is None for item in value)
         return value if whole else [Decimal(i) if type(i) is int else _as_literal(i) for i in value]
+    if type(value) is int and abs(value) < 2**31:
+        return Int4(value)
     return Decimal(repr(value)) if type(value) is float else value

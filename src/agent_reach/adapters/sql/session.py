@@ -20,7 +20,7 @@ from .rows import Rows, collect
 from .settings import Target
 from .statement import Statement, Unrunnable
 
-_MAX_MESSAGE = 2_000
+_MAX_MESSAGE, _MAX_WARNINGS = 2_000, 3
 
 
 @dataclass(slots=True)
@@ -91,6 +91,10 @@ class Session(ABC):
     @abstractmethod
     def trouble(self, error: Any) -> Trouble: ...
 
+    def warnings(self) -> list[str]:
+        """What the database has to say of a statement that succeeded."""
+        return []
+
     def left_something(self, statement: Statement, job: Job, trouble: Trouble) -> bool:
         """Whether a write that failed may have done what no rollback undoes."""
         return False
@@ -122,6 +126,8 @@ class Session(ABC):
                 verdict = collect(result, job.max_rows, job.max_bytes, self.secrets)
             else:
                 verdict = verdicts.applied([] if job.read_only else result)
+        for said in self.warnings()[:_MAX_WARNINGS]:
+            verdict.warnings.append(f"The database warns: {self.words(said)}.")
         if not job.read_only:
             job.stage = "committing"
             if not self.usable:
@@ -135,7 +141,7 @@ class Session(ABC):
 
     def _judge(self, statement: Statement, job: Job, trouble: Trouble) -> InvocationResponse:
         name, details = f"The database {self.backend!r}", self.secrets.scrub_value(trouble.details)
-        said = self.words(trouble)
+        said = self.words(trouble.message)
         if trouble.kind == "lost":
             if job.stage != "waiting" and (job.read_only or self.in_doubt(job)):
                 return verdicts.in_doubt("backend_error", f"{name} was lost: {said}.", **details)
@@ -151,8 +157,8 @@ class Session(ABC):
             return verdicts.refused("timeout", message, **details)
         return verdicts.refused("backend_error", f"{name} refused the statement: {said}.", **details)
 
-    def words(self, trouble: Trouble) -> str:
-        return " ".join(self.secrets.scrub_text(trouble.message)[:_MAX_MESSAGE].split()).removesuffix(".")
+    def words(self, message: str) -> str:
+        return " ".join(self.secrets.scrub_text(message)[:_MAX_MESSAGE].split()).removesuffix(".")
 
     async def abandon(self) -> None:
         """Ends a session that is at work. `usable` is already false."""

@@ -80,6 +80,8 @@ def parse_url(url: str, folder: Path) -> Target:
         raise SpecError(f"The URL has an option that is not supported. Its options are: {allowed}.", "url")
     if options.get("sslmode", "prefer") not in _SSL_MODES:
         raise SpecError(f"sslmode must be one of {', '.join(_SSL_MODES)}. Correct it.", "url")
+    if authority := options.get("sslrootcert"):  # `prefer` would go on in the clear if the check failed
+        options.setdefault("sslmode", "verify-full" if authority == "system" else "verify-ca")
     for name in options.keys() & {"socket", *_FILE_OPTIONS}:
         if options[name] != "system":
             options[name] = os.path.abspath(folder / os.path.expanduser(options[name]))

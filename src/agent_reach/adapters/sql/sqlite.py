@@ -11,7 +11,7 @@ from typing import Any
 
 from .rows import Rows
 from .session import Job, Session, Trouble
-from .statement import Parameter, Statement
+from .statement import Parameter, Statement, Unrunnable
 
 _DESCRIBING_PRAGMAS = (
     *("table_info", "table_xinfo", "table_list", "foreign_key_list"),
@@ -83,8 +83,10 @@ class SqliteSession(Session):
     def execute(self, statement: Statement, job: Job) -> Iterator[Rows | dict[str, int]]:
         values = []
 
-        def mark(_: Parameter, value: Any) -> str:
-            values.append(str(value) if isinstance(value, Decimal) else value)
+        def mark(parameter: Parameter, value: Any) -> str:
+            if isinstance(value, Decimal):  # as text, it would compare as greater than any number
+                raise Unrunnable(f"SQLite would round :{parameter.name}. Round it, or pass it as text.")
+            values.append(value)
             return "?"
 
         text = statement.render(job.values, mark, "{within} ()")

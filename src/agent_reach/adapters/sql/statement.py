@@ -47,6 +47,7 @@ class Statement(NamedTuple):
     verb: str
     parts: list[str | Parameter]
     names: frozenset[str]
+    groups: bool  # so an expression may have to match another
 
     def render(self, values: dict[str, Any], mark: Callable[[Parameter, Any], str], no_items: str) -> str:
         """The text, with what `mark` makes of each parameter and its value. One left out is NULL."""
@@ -114,7 +115,8 @@ def parse(engine: Engine, text: str, read_only: bool) -> Statement:
             parts += text[start : token.start()], _parameter(token, engine)
             start = token.end()
     parts.append(text[start : tokens[-1].end()])
-    return Statement(verb, parts, frozenset(part.name for part in parts if isinstance(part, Parameter)))
+    names = frozenset(part.name for part in parts if isinstance(part, Parameter))
+    return Statement(verb, parts, names, any(token[0].lower() in ("group", "distinct") for token in tokens))
 
 
 def _parameter(token: re.Match[str], engine: Engine) -> Parameter:
