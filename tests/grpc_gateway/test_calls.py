@@ -79,6 +79,22 @@ async def test_a_size_limit_of_the_server_is_judged_by_when_it_struck(opened):
     assert (after.status, len(server.seen)) == ("unknown", 1)
 
 
+async def test_only_a_limit_that_our_own_request_hit_is_a_refusal(opened, server):
+    wordings = [
+        ("RESOURCE_EXHAUSTED", "grpc: received message larger than max ({} vs. 2)"),
+        ("RESOURCE_EXHAUSTED", "Received message larger than max ({} vs 2)"),
+        ("RESOURCE_EXHAUSTED", "gRPC message exceeds maximum size 2: {}"),
+        ("OUT_OF_RANGE", "Error, decoded message length too large: found {} bytes, the limit is: 2 bytes"),
+        ("OUT_OF_RANGE", "Error, encoded message length too large: found {} bytes, the limit is: 2 bytes"),
+    ]
+    async with opened(server.url, **LENIENT) as gateway:
+        for n, (code, words) in enumerate(wordings):
+            for size in (7, 9):  # the request's, and another
+                server.answers["Reserve"] = fail(code, words.format(size))
+                answer = await gateway.call(RESERVE, {"isbn": f"{n}-{size}-1"})
+                assert answer.side_effect == ("none" if size == 7 and "encoded" not in words else "unknown")
+
+
 async def test_a_reply_that_is_not_the_message_fails_a_read_and_not_a_write(opened, server):
     server.answers["Count"] = server.answers["Reserve"] = lambda *_: b"\xff\xff"
     async with opened(server.url) as gateway:

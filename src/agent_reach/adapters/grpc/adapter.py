@@ -196,7 +196,14 @@ class GrpcAdapter(HttpAdapter):
                 self.rejected(head, owner)
             status = status_of(error, Reader(method.reader.pool, scrubber.scrub), scrubber)
             not_processed, max_bytes = self._settings.not_processed_statuses, self.limits.reply_bytes
-            return judge_status(self.name, status, not_processed, max_bytes, first_attempt=call.attempt == 0)
+            return judge_status(
+                self.name,
+                status,
+                not_processed,
+                max_bytes,
+                sent_bytes=len(content),
+                first_attempt=call.attempt == 0,
+            )
         return await payloads.result(method, reply, scrubber, nesting)
 
     async def own_metadata(self) -> Metadata:

@@ -16,15 +16,16 @@ from .reading import Reader, Unreadable
 _MAX_MESSAGE = 500
 _MAX_DETAIL_BYTES = 4_000
 _MAX_DETAILS = 20
-# The gRPC library never makes the first six itself, and makes the rest only before a handler runs.
+# gRPC never makes the first six itself, but for Rust's size limits, and the rest only before a handler runs.
 _REFUSALS = {
     *("INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION", "OUT_OF_RANGE", "ABORTED"),
     *("PERMISSION_DENIED", "UNIMPLEMENTED"),
 }
 _REPLY_TOO_LARGE = re.compile(r"CLIENT: Received message larger than max \(\d+ vs\. (\d+)\)").search
-# In the words of the C, Go and Java servers.
-_REQUEST_TOO_LARGE = re.compile(
-    r"(SERVER: R|grpc: r)eceived message larger than max|gRPC message exceeds maximum size"
+# In the words of the C, Go, Node, Java and Rust servers, with the size of the message.
+_TOO_LARGE = re.compile(
+    r"(?:(?:SERVER: |grpc: )?[Rr]eceived message larger than max \(|gRPC message exceeds maximum size \d+: "
+    r"|Error, (?:(?P<sending>encoded )|decoded )?message length too large: found )(?P<size>\d{1,12})"
 ).match
 
 
@@ -60,6 +61,7 @@ def judge_status(
     not_processed: Container[object],
     max_bytes: int,
     *,
+    sent_bytes: int,
     first_attempt: bool,
 ) -> InvocationResponse:
     code, message, details, wait, names_quota = status
@@ -71,8 +73,11 @@ def judge_status(
         said = f"The backend {backend!r} sent a message of over {max_bytes:,} bytes (limits.reply_bytes)"
         # Its status was never read, so the call may yet have failed.
         return failure("too_large", f"{said}. Ask for less.", side_effect="unknown")
-    if exhausted and _REQUEST_TOO_LARGE(message):
-        return verdicts.refused("too_large", f"{said}. Send less.", **facts)
+    if code in ("RESOURCE_EXHAUSTED", "OUT_OF_RANGE") and (over := _TOO_LARGE(message)):
+        if int(over["size"]) == sent_bytes and not over["sending"]:
+            return verdicts.refused("too_large", f"{said}. Send less.", **facts)
+        # Not our request, so its own reply, or what a handler at work heard from another server.
+        return failure("too_large", f"{said}. Ask for less.", side_effect="unknown", details=facts)
     # Alone, this status may come after the work: a server sends it when its own reply is too large.
     if exhausted and (wait is not None or names_quota or code in not_processed):
         return verdicts.never_sent("rate_limited", f"{said}. A limit was reached.", wait, **facts)
