@@ -24,6 +24,7 @@ from .core import jsontext, trace
 from .core.action import ActionSpec, action_request
 from .core.caller import Caller
 from .core.calls import build_request, not_json, stamped, too_large
+from .core.handler import at_once
 from .core.request import MAX_HOPS, CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
 from .core.streams import AsyncStream, chunks_of, only_end
@@ -386,25 +387,25 @@ class Gateway:
     def invoke(self, request: InvocationRequest) -> Awaitable[InvocationResponse]:
         """The entrance to the call path, for an interface that has set `request.caller`."""
         if request.tool == "call_tool" and (refusal := call_tool.unwrap(request)):
-            return _at_once(self.recorder.refused(request, refusal))
+            return at_once(self.recorder.refused(request, refusal))
         tool = self.registry.find(request.tool)
         if tool is None:
             return self._not_found(request)
         return self._invoke_tool(serving(tool, request) if tool.canaries else tool, request)
 
-    async def _invoke_tool(self, tool: Tool, request: InvocationRequest) -> InvocationResponse:
+    def _invoke_tool(self, tool: Tool, request: InvocationRequest) -> Awaitable[InvocationResponse]:
         if len(request.hops) > MAX_HOPS:
             chain = " -> ".join([*request.hops, tool.name])
             message = f"This call was passed on over {MAX_HOPS} times: {chain}. An operator must mend that."
-            return self.recorder.refused(request, failure("hop_limit", message))
+            return at_once(self.recorder.refused(request, failure("hop_limit", message)))
         if request.background and not tool.built_in:
             tool = tool.in_background
         try:
             path = self._snapshot.paths.get(tool) or self.path(tool)
         except SpecError as error:
             message = f"{tool.name} can't be called as its backend declares it: {error}"
-            return self.recorder.refused(request, failure("backend_unavailable", message))
-        return await path.handler(request)
+            return at_once(self.recorder.refused(request, failure("backend_unavailable", message)))
+        return path.handler(request)
 
     def path(self, tool: Tool) -> compose.Path:
         return self._snapshot.path(tool)
@@ -448,7 +449,3 @@ class Gateway:
             modules["cluster"] = self.cluster.health()
         healthy = all(module["status"] == "ok" for module in modules.values())
         return {"status": "ok" if healthy else "degraded", "modules": modules}
-
-
-async def _at_once(response: InvocationResponse) -> InvocationResponse:
-    return response

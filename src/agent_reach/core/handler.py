@@ -9,3 +9,8 @@ from .response import InvocationResponse
 Handler = Callable[[InvocationRequest], Awaitable[InvocationResponse]]
 
 Effect = Literal["read", "idempotent", "keyed", "write"]
+
+
+async def at_once(response: InvocationResponse) -> InvocationResponse:
+    """For a handler that only passes calls on, and saves them the cost of a coroutine."""
+    return response

@@ -1,6 +1,7 @@
 """Validates the arguments, and repairs them only if that fails."""
 
 import asyncio
+from collections.abc import Awaitable
 from itertools import islice
 from typing import Any
 
@@ -57,13 +58,15 @@ def stage(tool: Tool, services: Services) -> Stage:
         return repair.notes, _invalid(tool, request, sentences, problems) if problems else None
 
     def wrap(inner: Handler) -> Handler:
-        async def validate(request: InvocationRequest) -> InvocationResponse:
+        def validate(request: InvocationRequest) -> Awaitable[InvocationResponse]:
             if takes_repeat_of:
                 _lift_repeat_of(request)
             given = request.arguments
-            if not renames and accepts(given) and declares_all_of(given):
-                return await inner(request)
-            if len(encode(given)) > LARGE_BYTES:
+            is_right = not renames and accepts(given) and declares_all_of(given)
+            return inner(request) if is_right else mend(request)
+
+        async def mend(request: InvocationRequest) -> InvocationResponse:
+            if len(encode(request.arguments)) > LARGE_BYTES:
                 notes, refusal = await asyncio.to_thread(settle, request, True)
             else:
                 notes, refusal = settle(request, False)

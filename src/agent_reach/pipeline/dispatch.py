@@ -71,8 +71,9 @@ def stage(tool: Tool, services: Services) -> Stage:
             attempt = _listening_on(attempt, backend.name, listen_s, services.keeper)  # type: ignore[assignment]
 
         def dispatch(request: InvocationRequest) -> Awaitable[InvocationResponse]:
-            request.attempt_timeout_s = min(timeout_s, request.deadline - monotonic())
-            return attempt(request) if request.attempt_timeout_s > 0 else _too_late()
+            left_s = request.deadline - monotonic()
+            request.attempt_timeout_s = timeout_s if timeout_s < left_s else left_s
+            return attempt(request) if left_s > 0 else _too_late()
 
         return dispatch
 

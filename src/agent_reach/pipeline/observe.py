@@ -37,10 +37,8 @@ def stage(tool: Tool, services: Services) -> Stage:
             request.trace_id = request.trace_id or call_id
             if has_spans:
                 recorder.open_span(request)
-            request.deadline = (
-                started
-                + min(request.timeout_ms or request.policy_timeout_ms or deadline_ms, deadline_ms) / 1000
-            )
+            wished_ms = request.timeout_ms or request.policy_timeout_ms
+            request.deadline = started + (min(wished_ms, deadline_ms) if wished_ms else deadline_ms) / 1000
             try:
                 response = await inner(request)
             except CancelledError:

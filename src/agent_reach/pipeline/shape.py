@@ -29,21 +29,27 @@ def stage(tool: Tool, services: Services) -> Stage:
     default_tokens = tool.spec.output_profile.max_tokens or services.results.settings.max_tokens
     bounds_itself = tool.name == "retrieve_result_data"
 
-    async def bound(request: InvocationRequest, response: InvocationResponse) -> None:
-        max_tokens = request.max_tokens or default_tokens
-        if response.original is not UNSET and _keep_blocks(response, max_tokens * BYTES_PER_TOKEN):
-            return
+    def too_long(request: InvocationRequest, response: InvocationResponse) -> bytes | None:
+        """The result as JSON, if it must be cut."""
+        max_bytes = (request.max_tokens or default_tokens) * BYTES_PER_TOKEN
+        if response.original is not UNSET and _keep_blocks(response, max_bytes):
+            return None
         text = encode(response.payload)
-        if len(text) > max_tokens * BYTES_PER_TOKEN and not bounds_itself and not is_binary(response.payload):
-            preview = Preview(response.payload, max_tokens * BYTES_PER_TOKEN - _ENVELOPE_BYTES)
-            response.payload = {
-                "truncated": True,
-                "message": "This is only part of the result. For the rest, call retrieve_result_data with "
-                "the handle, a path from `omitted`, and its `shown` as the offset.",
-                "handle": await services.results.keep(request, text, max_tokens),
-                "omitted": preview.omitted,
-                "result": preview.value,
-            }
+        return (
+            text if len(text) > max_bytes and not bounds_itself and not is_binary(response.payload) else None
+        )
+
+    async def cut(request: InvocationRequest, response: InvocationResponse, text: bytes) -> None:
+        max_tokens = request.max_tokens or default_tokens
+        preview = Preview(response.payload, max_tokens * BYTES_PER_TOKEN - _ENVELOPE_BYTES)
+        response.payload = {
+            "truncated": True,
+            "message": "This is only part of the result. For the rest, call retrieve_result_data with "
+            "the handle, a path from `omitted`, and its `shown` as the offset.",
+            "handle": await services.results.keep(request, text, max_tokens),
+            "omitted": preview.omitted,
+            "result": preview.value,
+        }
 
     def wrap(inner: Handler) -> Handler:
         async def shape(request: InvocationRequest) -> InvocationResponse:
@@ -58,8 +64,8 @@ def stage(tool: Tool, services: Services) -> Stage:
             if request.session_id and sessions.wanted and response.ok and not tool.built_in:
                 await sessions.remember(request, response.payload)
             if response.payload is not None:
-                if request.for_model or request.max_tokens:
-                    await bound(request, response)
+                if (request.for_model or request.max_tokens) and (text := too_long(request, response)):
+                    await cut(request, response, text)
                 if response.error:
                     set_aside(response)
             if not request.for_model:

@@ -1,6 +1,6 @@
 """What a schema says about one position in a value, with references and unions seen through."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -176,6 +176,10 @@ class Outline:
     def _structured_fields(self) -> list[tuple[str, "Outline"]]:
         return [(name, self.field(name)) for name in self.declared if self.field(name)._has_structure]
 
+    @cached_property
+    def _declares(self) -> Callable[[Iterable[str]], bool]:
+        return frozenset(self.declared).issuperset
+
     def _structured_children(self, value: dict[str, Any]) -> list[tuple[str, "Outline"]]:
         if self.closed or not self._other_fields._has_structure:
             return self._structured_fields
@@ -184,7 +188,7 @@ class Outline:
     def declares_all_of(self, value: Any) -> bool:
         """Whether no field is undeclared, at any depth. Runs on every call, so it builds nothing."""
         if type(value) is dict:
-            if self.closed and not value.keys() <= self.declared.keys():
+            if self.closed and not self._declares(value):
                 return False
             for name, child in self._structured_children(value):
                 if name in value and not child.declares_all_of(value[name]):

@@ -10,14 +10,17 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
 from email.utils import formatdate
+from functools import lru_cache
 from http import HTTPStatus
 from itertools import islice
 from time import monotonic
 from typing import cast
+from urllib.parse import unquote
 
 import httptools
 
 from ..config.settings import ServerSettings
+from ..core.caller import NOBODY
 from .exchange import Exchange, Headers, Reply
 
 log = logging.getLogger("agent_reach")
@@ -142,11 +145,11 @@ class Connection(asyncio.Protocol):
         return self._woken
 
     def _send(self, exchange: Exchange, reply: Reply) -> None:
-        status, body, headers, _, content_type = reply
+        body, headers = reply.body, reply.headers
         head = b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n%b%b\r\n" % (
-            _STATUS_LINES[status],
+            _STATUS_LINES[reply.status],
             self._all.date,
-            content_type,
+            reply.content_type,
             len(body),
             _lines(headers) if headers else b"",
             b"" if exchange.keep_alive else b"connection: close\r\n",
@@ -281,9 +284,12 @@ class Connection(asyncio.Protocol):
             return
         if len(headers) > _MAX_HEADERS:
             raise ValueError("too many headers")
-        self._arriving = exchange = Exchange(self, parser.get_method().decode(), url, headers, repeated)
-        exchange.takes_chunks = parser.get_http_version() == "1.1"
-        exchange.keep_alive = exchange.takes_chunks and parser.should_keep_alive()
+        path, query = _split(url) if len(url) < 200 else _split.__wrapped__(url)
+        method, is_modern = parser.get_method().decode(), parser.get_http_version() == "1.1"
+        keep_alive, expects = is_modern and parser.should_keep_alive(), b"expect" in headers
+        self._arriving = exchange = Exchange(
+            headers, repeated, NOBODY, self, method, path, query, is_modern, keep_alive, expects
+        )
         self._upgrading = parser.should_upgrade()
         self._waiting.append(exchange)
         if self._answering or len(self._waiting) > 1:
@@ -326,6 +332,12 @@ class Connection(asyncio.Protocol):
             self._woken = None
             if not woken.done():
                 woken.set_result(None)
+
+
+@lru_cache(1024)
+def _split(url: bytes) -> tuple[str, str]:
+    parts = httptools.parse_url(url)
+    return unquote((parts.path or b"/").decode("ascii")), (parts.query or b"").decode("latin-1")
 
 
 def _lines(headers: Sequence[tuple[bytes, bytes]]) -> bytes:

@@ -1,13 +1,12 @@
 """One HTTP request and its reply. A framework here would double the cost of a call."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote
 
-from httptools import parse_url
+from msgspec import Struct
 
-from ..core.caller import NOBODY, Caller
+from ..core.caller import Caller
 from ..core.codes import CODES
 from ..core.jsontext import encode
 from ..core.request import HOPS_HEADER, MAX_HOPS
@@ -26,7 +25,7 @@ class BodyTooLarge(Exception):
     pass
 
 
-class Reply(NamedTuple):
+class Reply(Struct, gc=False):
     status: int
     body: bytes
     headers: tuple[tuple[bytes, bytes], ...] = ()
@@ -34,21 +33,18 @@ class Reply(NamedTuple):
     content_type: bytes = b"application/json"
 
 
-class Head:
+class Head(Struct, eq=False):
     """A request's headers, and who sent them."""
 
-    __slots__ = ("caller", "headers", "repeated")
-
-    def __init__(self, headers: Headers, repeated: tuple[bytes, ...]) -> None:
-        self.headers = headers
-        self.repeated = repeated  # the names that came twice, of which `headers` holds only the last
-        self.caller: Caller = NOBODY
+    headers: Headers
+    repeated: tuple[bytes, ...]  # the names that came twice, of which `headers` holds only the last
+    caller: Caller
 
     def add_key_to(self, options: dict[str, Any]) -> InvocationResponse | None:
         """Adds the key from either header to a call's options. Refuses keys that disagree."""
         for name in _KEY_HEADERS:
-            if (key := self.headers.get(name)) is not None:
-                text = key.decode(errors="backslashreplace")
+            if name in self.headers:
+                text = self.headers[name].decode(errors="backslashreplace")
                 if options.get("idempotency_key") not in (None, text) or self.repeats((name,)):
                     return failure("invalid_request", "The request has two idempotency keys. Send one.")
                 options["idempotency_key"] = text
@@ -67,25 +63,19 @@ class Head:
 
 
 class Exchange(Head):
-    __slots__ = (
-        *("chunks", "connection", "expects_continue", "is_open", "is_operator", "is_whole", "keep_alive"),
-        *("max_bytes", "method", "path", "query_string", "size", "takes_chunks"),
-    )
-
-    keep_alive: bool
+    connection: "Connection"
+    method: str
+    path: str
+    query_string: str
     takes_chunks: bool
-
-    def __init__(
-        self, connection: "Connection", method: str, url: bytes, headers: Headers, repeated: tuple[bytes, ...]
-    ) -> None:
-        self.connection, self.method = connection, method
-        self.headers, self.repeated, self.caller = headers, repeated, NOBODY
-        self.path, self.query_string = _split(url) if len(url) < 200 else _split.__wrapped__(url)
-        self.is_operator = self.is_whole = False
-        self.is_open = False  # a reply of unknown length has begun, and not ended
-        self.expects_continue = b"expect" in headers
-        self.chunks: list[bytes] | None = []  # of the body, until it is answered
-        self.size = self.max_bytes = 0
+    keep_alive: bool
+    expects_continue: bool
+    is_operator: bool = False
+    chunks: list[bytes] | None = []  # of the body, until it is answered
+    size: int = 0
+    max_bytes: int = 0
+    is_whole: bool = False
+    is_open: bool = False  # a reply of unknown length has begun, and not ended
 
     def stand(self) -> None:
         """The reply has no end of its own, so it is ended when the request's credential stops working."""
@@ -108,12 +98,6 @@ class Exchange(Head):
             raise BodyTooLarge
         chunks, self.chunks = self.chunks or [], []
         return b"".join(chunks)
-
-
-@lru_cache(1024)
-def _split(url: bytes) -> tuple[str, str]:
-    parts = parse_url(url)
-    return unquote((parts.path or b"/").decode("ascii")), (parts.query or b"").decode("latin-1")
 
 
 def answer(response: InvocationResponse) -> Reply:

@@ -3,6 +3,7 @@
 from hashlib import blake2b
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from ..adapters.reach.adapter import ReachAdapter
 from ..adapters.reach.exports import CALLS_PATH, SHARED_KEYS, TOOLS_PATH, Export, Exports
@@ -43,7 +44,7 @@ class FederationRoutes:
                 self._lists.clear()
             self._lists[tools] = reply
         unchanged = exchange.headers.get(b"if-none-match") == reply.headers[0][1]
-        return reply._replace(status=304, body=b"") if unchanged else reply
+        return replace(reply, status=304, body=b"") if unchanged else reply
 
     async def call(self, exchange: Exchange, key: str) -> Reply:
         user = exchange.query().get("user")

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from ..core.caller import wildcards
 from ..core.calls import stamped
 from ..core.jsontext import encode
@@ -62,7 +64,7 @@ class SignIn:
             path = "/mcp" if exchange.path.rstrip("/") == "/mcp" else ""
             fields["resource_metadata"] = public_url(self._gateway, exchange) + _METADATA + path
         value = "Bearer " + ", ".join(f'{name}="{text}"' for name, text in fields.items())
-        return reply._replace(headers=(*reply.headers, (b"www-authenticate", value.strip().encode())))
+        return replace(reply, headers=(*reply.headers, (b"www-authenticate", value.strip().encode())))
 
 
 def public_url(gateway: Gateway, exchange: Exchange) -> str:

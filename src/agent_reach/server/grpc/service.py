@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha.reflection import aio as reflection
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
 from ...access.authenticator import Authenticator
+from ...core.caller import NOBODY
 from ...core.calls import stamped
 from ...core.chunks import InvocationChunk
 from ...core.request import InvocationRequest
@@ -76,9 +77,8 @@ class Service:
         # gRPC hides the authority. Host is checked to keep out web pages, which can't speak gRPC.
         headers = [(b"host", b"localhost")]
         headers += [(k.encode(), v.encode()) for k, v in context.invocation_metadata() if type(v) is str]
-        head = Head(
-            dict(headers), tuple(name for name, count in Counter(n for n, _ in headers).items() if count > 1)
-        )
+        counts = Counter(name for name, _ in headers)
+        head = Head(dict(headers), tuple(name for name in counts if counts[name] > 1), NOBODY)
         if refusal := await self._authenticate(head, is_call):
             await self._refuse(context, refusal)
         return head

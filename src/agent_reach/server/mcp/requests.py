@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any
 
+from msgspec import Struct
+
 from ...adapters.mcp import protocol
 from ...adapters.mcp.protocol import INVALID_PARAMS, STATELESS_VERSION, VERSION_KEY, Id, RpcError, part
 from ...core import jsontext
@@ -25,27 +27,21 @@ def _to_nobody(news: str, content: Any) -> None:
     pass
 
 
-class Client:
-    """One connection over stdio, or one session over HTTP."""
+class Client(Struct, eq=False):
+    """One connection over stdio, or one session over HTTP. A request without a session has one of its own."""
 
-    __slots__ = (
-        *("caller", "capabilities", "log_level", "questions", "requests", "send", "session_id", "version"),
-        *("mode", "relay", "stream_ended", "watches"),
-    )
-
-    def __init__(self, caller: Caller, version: str = "2025-03-26") -> None:
-        self.caller = caller
-        self.version = version
-        self.capabilities = _NOTHING
-        self.log_level = "info"
-        self.mode = "auto"  # of its tool list, unless a request's URL names one
-        self.session_id: str | None = None  # for its calls, if it lasts beyond one request
-        self.send: Send | None = None  # reaches it outside any request
-        self.stream_ended: asyncio.Event | None = None  # of its GET stream
-        self.relay: Callable[[str, Any], None] = _to_nobody  # tells the other processes that serve it
-        self.requests: dict[Id, Request] = {}
-        self.questions: dict[Id, asyncio.Future[Json]] = {}
-        self.watches: dict[str, asyncio.Task[None]] = {}
+    caller: Caller
+    version: str = "2025-03-26"
+    capabilities: Json = {}
+    log_level: str = "info"
+    mode: str = "auto"  # of its tool list, unless a request's URL names one
+    session_id: str | None = None  # for its calls, if it lasts beyond one request
+    send: Send | None = None  # reaches it outside any request
+    stream_ended: asyncio.Event | None = None  # of its GET stream
+    relay: Callable[[str, Any], None] = _to_nobody  # tells the other processes that serve it
+    requests: "dict[Id, Request]" = {}
+    questions: dict[Id, asyncio.Future[Json]] = {}
+    watches: dict[str, asyncio.Task[None]] = {}
 
     def hear(self, message: Json) -> bool:
         """Takes a notice, or the answer to a question. False if it is for no request of this process."""
