@@ -12,7 +12,7 @@ daemon off;
 master_process off;
 pid nginx.pid;
 error_log stderr;
-events {{ worker_connections 1000; }}
+events {{ worker_connections 4000; }}
 http {{
     access_log off;
     keepalive_requests 1000000000;

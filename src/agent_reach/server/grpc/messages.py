@@ -82,7 +82,7 @@ class Messages:
         content: dict[str, Any] = (
             {"response": _fields(chunk.response)}
             if chunk.response
-            else {"data_json": encode(chunk.data), "partial": chunk.partial}
+            else {"data_json": encode(chunk.data), "partial": chunk.partial, "whole": chunk.whole}
         )
         kind = chunk.kind.upper()
         return _serialised(
