@@ -127,7 +127,7 @@ async def test_tools_appear_once_their_document_can_be_fetched(imported, backend
 
 
 async def test_a_hanging_document_holds_up_neither_the_start_nor_the_end(imported, backend, monkeypatch):
-    monkeypatch.setattr("agent_reach.adapters.openapi.described._START_WAIT_S", 0.05)
+    monkeypatch.setattr("agent_reach.adapters.lookout._START_WAIT_S", 0.05)
     backend.script("/api.json", Gate())
     async with imported(f"{backend.url}/api.json") as api:
         assert "slow to arrive" in api.warnings

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from ...credentials.secrets import SecretUnavailable
 from ...net.message import TransportFailure
 from ..http.wire import Unsendable
 from ..importing import Importer, reshapes
+from ..lookout import Lookout
 from .catalog import Catalog, is_plumbing
 from .descriptors import Description, Undescribed, compile_protos, read_set
 from .reflection import reflect
@@ -23,9 +23,6 @@ if TYPE_CHECKING:
     from .adapter import GrpcAdapter
 
 log = logging.getLogger("agent_reach")
-
-_START_WAIT_S = 5
-_FIRST_RETRY_S, _LAST_RETRY_S = 0.5, 10
 
 
 class Discovery:
@@ -49,7 +46,7 @@ class Discovery:
         self._importer = Importer(backend.name, settings, backend.source)
         self._stamps: dict[Path, object] = {}
         self._reflected: object = None
-        self._task: asyncio.Task[None] | None = None
+        self._lookout = Lookout(longest_pause_s=10)
         self.catalog: Catalog | None = None
         self.stale = asyncio.Event()  # set it to have the server asked again
 
@@ -63,11 +60,7 @@ class Discovery:
                 source.fault(str(error))  # a local file is part of the config
             return
         backend.trouble = f"The backend {backend.name!r} has not described itself yet."
-        tried = asyncio.Event()
-        self._task = asyncio.create_task(self._follow(tried))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(tried.wait(), _START_WAIT_S)
-        tried.set()
+        await self._lookout.start(self._follow())
         if backend.trouble:
             backend.source.warn(f"{backend.trouble} Its tools appear once its reflection answers.")
 
@@ -92,28 +85,27 @@ class Discovery:
     def is_outdated(self) -> bool:
         return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
 
-    async def _follow(self, tried: asyncio.Event) -> None:
+    async def _follow(self) -> None:
         """A backend may start after the gateway, and may come back from a restart with other messages."""
-        backend, wait_s = self._backend, _FIRST_RETRY_S
+        backend, lookout = self._backend, self._lookout
         while True:
             self.stale.clear()
-            warnings = backend.source.report.warnings
+            warnings, has_failed = backend.source.report.warnings, False
             try:
                 catalog = await self._from_server()
             except Undescribed as error:
+                has_failed = True
                 self.stale.set()
                 if not self.catalog:
                     backend.trouble = f"The backend {backend.name!r} has not described itself. {error}"
             else:
-                backend.trouble, wait_s, known = None, _FIRST_RETRY_S, len(warnings)
+                backend.trouble, known = None, len(warnings)
                 if catalog:
                     self._adopt(catalog, backend.source)
                     backend.on_change()
-                while tried.is_set() and len(warnings) > known:  # nobody reads the report any more
+                while lookout.tried.is_set() and len(warnings) > known:
                     log.warning("%s", warnings.pop())
-            tried.set()
-            await asyncio.sleep(wait_s)
-            wait_s = min(2 * wait_s, _LAST_RETRY_S)
+            await lookout.pause(has_failed=has_failed)
             await self.stale.wait()
 
     async def _from_server(self) -> Catalog | None:
@@ -154,9 +146,7 @@ class Discovery:
             source.warn(f"The server lists {name} without describing it. Set `proto` or `descriptor_set`.")
 
     async def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        await self._lookout.close()
 
 
 def _catalog(services: list[str], files: dict[str, Any]) -> Catalog:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from abc import abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import urlsplit
 
@@ -16,6 +15,7 @@ from ...net.message import HttpRequest
 from ..http.adapter import HttpAdapter
 from ..http.settings import InstanceSettings, check_url
 from ..importing import Importer
+from ..lookout import Lookout
 from .loose import Unimportable
 from .origins import LocalFiles, Origin, RemoteFiles, Unreachable, is_url
 from .settings import DescribedSettings
@@ -23,9 +23,6 @@ from .settings import DescribedSettings
 T = TypeVar("T")
 
 UNREADABLE = (Unimportable, Unreachable, SecretUnavailable)
-
-_START_WAIT_S = 5
-_FIRST_RETRY_S, _LAST_RETRY_S = 0.5, 60
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +36,7 @@ class DescribedAdapter(HttpAdapter):
         self._folder = config.folder
         self._importer = Importer(name, settings, source)
         self._files: LocalFiles | None = None
-        self._importing: asyncio.Task[None] | None = None
+        self._lookout = Lookout(longest_pause_s=60)
         if is_url(settings.spec):
             try:
                 check_url(settings.spec.partition("?")[0].partition("#")[0])
@@ -59,17 +56,12 @@ class DescribedAdapter(HttpAdapter):
                 spec.fault(str(error))  # a local file is part of the config
             return
         self.trouble = f"{self._label} has a description that can't be read yet."
-        tried = asyncio.Event()
-        self._importing = asyncio.create_task(self._import_when_reachable(tried))
-        try:
-            await asyncio.wait_for(tried.wait(), _START_WAIT_S)
-        except TimeoutError:
+        if not await self._lookout.start(self._import_when_reachable()):
             spec.warn("The document is slow to arrive. Its tools appear when it has.")
-            tried.set()
 
-    async def _import_when_reachable(self, tried: asyncio.Event) -> None:
+    async def _import_when_reachable(self) -> None:
         """A backend often serves its own document, and may start after the gateway does."""
-        source, wait_s = self.source.lenient(), _FIRST_RETRY_S
+        source, tried = self.source.lenient(), self._lookout.tried
         while True:
             known = len(source.report.warnings)
             try:
@@ -79,9 +71,7 @@ class DescribedAdapter(HttpAdapter):
             except UNREADABLE as error:
                 if not tried.is_set():
                     source.at("spec").warn(f"{error} Its tools appear once the document can be read.")
-                    tried.set()
-            await asyncio.sleep(wait_s)
-            wait_s = min(2 * wait_s, _LAST_RETRY_S)
+            await self._lookout.pause(has_failed=True)
         if tried.is_set():
             self.on_change()
             for warning in source.report.warnings[known:]:
@@ -136,8 +126,5 @@ class DescribedAdapter(HttpAdapter):
         return self.secrets.in_use or bool(self.oauth or self._forwarding)
 
     async def close(self) -> None:
-        if self._importing:
-            self._importing.cancel()
-            with suppress(asyncio.CancelledError):
-                await self._importing
+        await self._lookout.close()
         await super().close()
