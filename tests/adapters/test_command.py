@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import signal
+import sys
 from contextlib import suppress
 
 import psutil
@@ -62,6 +64,9 @@ async def test_each_value_stays_in_its_word(gateway, args, arguments, words):
         (["{a}{b}.txt"], {"a": "", "b": "-y"}, "would be an option"),
         (["--", "grep", "$.a"], {"a": "-r"}, "would be an option"),
         ([["--", "$.b"], "$.a"], {"a": "-r"}, "would be an option"),
+        (["-e{a}", "--", "$.b"], {"a": "", "b": "--file=x"}, "-e would take the next word"),
+        (["ssh", "host", "ls", "$.a"], {"a": "x; touch y"}, "through ssh to a shell"),
+        (["/bin/ssh", "host", "ls {a}"], {"a": "-R"}, "through ssh to a shell"),
         (["--x={a}"], {"a": "x\0y"}, "NUL"),
         (["-n", "$.a", "$.b"], {"b": "x"}, "a is a word of the command, so it is required"),
         (["$.a"], {"a": "x" * 3_000_000}, "too long"),
@@ -82,6 +87,14 @@ async def test_a_value_that_cannot_be_a_word_is_refused_and_nothing_runs(
         (["ls"], {"args": ["--{a}"]}, "would choose the option"),
         (["/bin/bash", "-lc"], {"args": ["echo {a}"]}, "run as code"),
         (["env"], {"args": ["python3", "-c", "$.a"]}, "run as code"),
+        (["ls"], {"args": ["--no-{a}"]}, "would choose the option"),
+        (["bash", "-euo", "pipefail", "-c"], {"args": ["echo {a}"]}, "run as code"),
+        (["sh", "-cx", "--"], {"args": ["$.a"]}, "run as code"),
+        (["python3", "-W", "ignore"], {"args": ["-cprint({a})"]}, "run as code"),
+        (["node"], {"args": ["--eval={a}"]}, "run as code"),
+        (["node", "-p"], {"args": ["$.a"]}, "run as code"),
+        (["perl", "-lne"], {"args": ["print if /{a}/"]}, "run as code"),
+        (["awk", "-F", ","], {"args": ["/{a}/"]}, "run as code"),
         (["ls"], {"args": ["$.b"]}, "no argument 'b'"),
         (["ls"], {"ok_statuses": [0, 1], "refused_statuses": [1]}, "not both"),
         ("ls", {"arg": []}, "args"),
@@ -90,6 +103,22 @@ async def test_a_value_that_cannot_be_a_word_is_refused_and_nothing_runs(
 def test_an_unsafe_or_faulty_line_fails_the_load(gateway, command, request_, fault):
     with pytest.raises(ConfigError, match=fault):
         gateway(command, request_, input_schema={"properties": {"a": {}}})
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        ["bash", "-euo", "pipefail", "-c", 'echo "$1"', "bash", "$.a"],
+        ["sh", "-e", "run.sh", "-c", "$.a"],
+        ["python3", "-m", "tool", "-c", "$.a"],
+        ["python3", "-c", "import sys", "$.a"],
+        ["perl", "-pe", "s/a/b/", "$.a"],
+        ["awk", "-v", "x={a}", "-F{a}", "$1 == x", "$.a"],
+        ["awk", "-f", "sum.awk", "$.a"],
+    ],
+)
+def test_a_value_beside_a_fixed_script_loads(gateway, line):
+    assert not gateway(line[:1], {"args": line[1:]}).config.report.faults
 
 
 async def test_the_environment_is_minimal_and_secrets_stay_out_of_answers(gateway, monkeypatch):
@@ -150,6 +179,32 @@ async def test_no_process_is_left(gateway, tmp_path, end):
     await eventually(lambda: all(map(has_ended, pids)))
     if end != "cancel":
         assert (await call).ok is (end == "exit")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+async def test_no_process_outlives_a_gateway_that_is_killed(tmp_path):
+    script = "sleep 600 & echo $PPID $$ $! > new; mv new pids; wait"
+    backends = {"up": {"type": "command", "command": ["sh", "-c", script]}}
+    config = write_config(tmp_path, {"backends": backends, "tools": [{"name": "t", "backend": "up"}]})
+    call = asyncio.create_task(asyncio.to_thread(cli, "call", "t", "--config", config))
+    await eventually((tmp_path / "pids").exists)
+    gateway, *pids = (tmp_path / "pids").read_text().split()
+    os.kill(int(gateway), signal.SIGKILL)
+    await call
+    await eventually(lambda: all(map(has_ended, pids)))
+
+
+async def test_work_that_is_left_in_the_background_is_admitted(gateway):
+    async with gateway("sleep 600 & echo started") as reach:
+        answer = await reach.call("t")
+    assert answer.data == "started\n" and "still ran" in answer.warnings[0]
+
+
+async def test_a_streamed_write_whose_output_cannot_be_read_still_finishes(gateway, tmp_path):
+    script = "echo 1; echo Migrating; head -c 3000000 /dev/zero; touch done"
+    async with gateway(script, {"output": "json"}, stream=True, effect="write") as reach:
+        assert "not JSON" in (await reach.call("t")).error.message
+    assert (tmp_path / "done").exists()
 
 
 async def test_a_missing_program_is_named_at_the_start_and_in_the_answer(gateway):

@@ -11,6 +11,7 @@ from agent_reach.config.source import ConfigError
 from .scripted_server import definition
 from .servers import SCRIPTED, child, gateway_for, seen
 from support.backend import eventually
+from support.gateways import cli, write_config
 
 
 def names(gateway):
@@ -217,3 +218,10 @@ async def test_a_late_answer_settles_a_write_that_timed_out(tmp_path):
 def test_a_faulty_backend_fails_the_load(tmp_path, keys, said):
     with pytest.raises(ConfigError, match=said):
         gateway_for(tmp_path, {"type": "mcp"} | keys)
+
+
+def test_a_child_has_real_pipes_and_no_other_descriptor(tmp_path):
+    script = f"echo hm > /dev/stderr && ls /dev/fd/ > descriptors && exec {shlex.join(SCRIPTED)}"
+    config = write_config(tmp_path, {"backends": {"up": child(tmp_path, command=["sh", "-c", script])}})
+    assert cli("call", "up.whoami", "--config", config).returncode == 0
+    assert (tmp_path / "descriptors").read_text().split() == ["0", "1", "2", "3"]

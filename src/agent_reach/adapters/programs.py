@@ -1,11 +1,8 @@
-"""How a backend's program is started and ended, and what of the gateway's environment it gets."""
+"""Which program a backend runs, and what of the gateway's environment it gets."""
 
 import os
 import shutil
-import signal
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -13,8 +10,6 @@ from ..config.settings import Section, Text
 from ..config.source import under
 from ..credentials.secrets import Secret, Secrets
 from .base import Adapter
-
-TERMINATE, KILL = signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)
 
 # What programs need to run. Nothing else of the gateway's environment reaches a child.
 _INHERITED = {
@@ -70,14 +65,6 @@ class Program:
         if not self.folder.is_dir():
             raise OSError(f"there is no folder {self.folder}. Correct `cwd`")
         return found
-
-
-def signal_group(pid: int, number: int) -> None:
-    with suppress(OSError):  # nothing is left of it
-        if sys.platform == "win32":
-            os.kill(pid, number)
-        else:
-            os.killpg(pid, number)
 
 
 def is_reference(text: str) -> bool:

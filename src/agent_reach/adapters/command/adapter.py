@@ -30,6 +30,10 @@ from .words import Line, Unsendable
 
 _MAX_SHOWN = 4_000
 _MAX_WARNING = 1_000
+_LEFT_RUNNING = (
+    "The program exited while something that it had started still ran. That was not waited for, "
+    "so its work and output may be incomplete."
+)
 
 
 class CommandAdapter(Adapter):
@@ -61,6 +65,7 @@ class CommandAdapter(Adapter):
         if stream and stream.format == "auto":
             usual = "ndjson" if settings.output == "json" else "lines" if stream.end_marker else "text"
             stream = checked(stream._replace(format=usual))
+        is_read = tool.effect == "read"
         if set(settings.ok_statuses) & set(settings.refused_statuses):
             raise SpecError("A status is ok or refused, not both. Remove one.", "request", "refused_statuses")
 
@@ -75,8 +80,8 @@ class CommandAdapter(Adapter):
 
             async def read(run: Run) -> InvocationResponse:
                 if stream and call.emitter:
-                    return await self._stream(run, settings, stream, call.emitter)
-                return await self._collect(run, settings, is_read=tool.effect == "read")
+                    return await self._stream(run, settings, stream, call.emitter, is_read=is_read)
+                return await self._collect(run, settings, is_read=is_read)
 
             # A program is ended at its timeout, and not left to run on for a late answer.
             timeout_s = None if stream else call.attempt_timeout_s - call.listen_s
@@ -97,7 +102,9 @@ class CommandAdapter(Adapter):
         try:
             async with asyncio.timeout(timeout_s):
                 command, inherited = await self._program.prepare(call.credential_wait_s)
-                run = started = Run(command + words, inherited | env, self._program.folder, stdin)
+                run = started = await Run().start(
+                    command + words, inherited | env, self._program.folder, stdin
+                )
                 self._runs.add(run)
                 run.gone.add_done_callback(lambda _: self._runs.discard(started))
                 return await read(run)
@@ -145,7 +152,7 @@ class CommandAdapter(Adapter):
             return binary(clean, "application/octet-stream"), clean != output
 
     async def _stream(
-        self, run: Run, settings: RequestSettings, stream: Reading, emitter: Emitter
+        self, run: Run, settings: RequestSettings, stream: Reading, emitter: Emitter, *, is_read: bool
     ) -> InvocationResponse:
         framing, run.on_life = Framing(emitter, stream.format, stream.end_marker, self.limits), emitter.alive
         try:
@@ -155,6 +162,9 @@ class CommandAdapter(Adapter):
                 return failed
             await framing.end(is_proven=True)
         except Broken as broken:
+            if not is_read:  # a write is left to finish
+                async for _ in run.output():
+                    emitter.alive()
             return broken.scrubbed(self.secrets)
         return self._success(run, None)
 
@@ -162,6 +172,8 @@ class CommandAdapter(Adapter):
         verdict = verdicts.applied(data)
         if run.status:
             verdict.warnings.append(f"The program exited with status {run.status}.")
+        if run.open_outputs:
+            verdict.warnings.append(_LEFT_RUNNING)
         if errors := self._ending(run.errors, _MAX_WARNING):
             verdict.warnings.append(f"The program wrote to standard error: {errors}")
         return verdict

@@ -9,11 +9,13 @@ from ...config.source import SpecError, under
 from ...core.jsontext import as_text, excerpt
 from ...mapping.selector import MISSING
 from ...mapping.template import Template, is_path
+from .scripts import is_code
 from .settings import Conditional, Words
 
 _PLACEHOLDER = re.compile(r"\{\{([^\W\d][\w-]*)\}\}|\{([^\W\d][\w-]*)\}")
-_INTERPRETER = re.compile(r"(ba|da|z|k|fi)?sh|python[\d.]*|node|perl|ruby|pwsh|powershell").fullmatch
-_TAKES_CODE = re.compile(r"-[a-z]*[ce]|--eval|-command", re.IGNORECASE).fullmatch
+_OPTION_BEGUN = re.compile(r"-|--[\w-]*").fullmatch
+_SHORT_OPTIONS = re.compile(r"-\w+").fullmatch
+_MEANS_NOTHING_TO_A_SHELL = re.compile(r"[\w@%+=:,./][\w@%+=:,./-]*").fullmatch
 
 
 class Unsendable(ValueError):
@@ -27,14 +29,14 @@ class Absent(Unsendable):
 class Word:
     """Fixed text, a JSONPath, or text with `{name}` in it."""
 
-    def __init__(self, written: str, *, past_options: bool) -> None:
-        self._written, self._past_options = written, past_options
+    def __init__(self, written: str, *, past_options: bool, is_remote: bool) -> None:
+        self._written, self._past_options, self._is_remote = written, past_options, is_remote
         self._path = Template(written) if is_path(written) else None
         found = [match for match in _PLACEHOLDER.finditer(written) if match[2]]
         self.names = self._path.names if self._path else {match[2] for match in found}
         self.is_fixed = not self._path and not found
-        lead = written[: found[0].start()] if found else ""
-        if lead and not lead.strip("-"):
+        self.lead = lead = written[: found[0].start()] if found else ""
+        if _OPTION_BEGUN(lead):
             raise SpecError("The caller would choose the option here. Use {when: $.NAME, args: [...]}.")
         self._leads = not self.is_fixed and not lead  # the caller's text begins the word
 
@@ -42,26 +44,32 @@ class Word:
         if self._path:
             value = self._path.fill(arguments)
             name = self._written.removeprefix("$.")
-            words = [_text(name, item) for item in (value if type(value) is list and value else [value])]
+            words = [self._text(name, item) for item in (value if type(value) is list and value else [value])]
         else:
             words = [
                 _PLACEHOLDER.sub(
-                    lambda m: _text(m[2], arguments.get(m[2])) if m[2] else f"{{{m[1]}}}", self._written
+                    lambda m: self._text(m[2], arguments.get(m[2])) if m[2] else f"{{{m[1]}}}", self._written
                 )
             ]
         for word in words if self._leads and not self._past_options else ():
             if word.startswith("-"):
                 names = " or ".join(sorted(self.names))
                 raise Unsendable(f"{names} must not begin with '-': {excerpt(word)} would be an option.")
+        if words == [self.lead] and _SHORT_OPTIONS(self.lead):
+            raise Unsendable(f"{min(self.names)} must not be empty: {self.lead} would take the next word.")
         return words
 
-
-def _text(name: str, value: Any) -> str:
-    if value is None or value is MISSING or value == []:
-        raise Absent(f"{name} is a word of the command, so it is required.")
-    if "\0" in (text := as_text(value)):
-        raise Unsendable(f"{name} must not hold a NUL character.")
-    return text
+    def _text(self, name: str, value: Any) -> str:
+        if value is None or value is MISSING or value == []:
+            raise Absent(f"{name} is a word of the command, so it is required.")
+        if "\0" in (text := as_text(value)):
+            raise Unsendable(f"{name} must not hold a NUL character.")
+        if self._is_remote and not _MEANS_NOTHING_TO_A_SHELL(text):
+            raise Unsendable(
+                f"{name} goes through ssh to a shell, so it must be letters, digits and @%+=:,./- alone, "
+                "with no '-' first."
+            )
+        return text
 
 
 class Line:
@@ -81,10 +89,11 @@ class Line:
                         raise SpecError("`when` names an argument. Write it like $.all.", "when")
                     self.names |= (when := Template(entry.when)).names
                 for text in map(str, group if isinstance(group, list) else [group]):
-                    words.append(word := Word(text, past_options=past_options))
+                    is_remote = any(os.path.basename(each) == "ssh" for each in before)
+                    words.append(word := Word(text, past_options=past_options, is_remote=is_remote))
                     if word.is_fixed:  # after `--`, a fixed word may be a program with options of its own
                         past_options = text == "--"
-                    elif _is_code(before):
+                    elif is_code(before, word.lead):
                         raise SpecError(
                             "The caller's text would be run as code here. Pass it as a later word."
                         )
@@ -105,11 +114,3 @@ class Line:
                     if not is_optional:
                         raise
         return line
-
-
-def _is_code(before: list[str]) -> bool:
-    """Whether the next word is the script of something like `sh -c`."""
-    if not _TAKES_CODE(before[-1]):
-        return False
-    program = next((word for word in reversed(before) if not word.startswith("-")), "")
-    return bool(_INTERPRETER(os.path.basename(program)))

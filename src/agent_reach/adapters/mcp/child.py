@@ -7,7 +7,8 @@ from typing import cast
 from ...core import verdicts
 from ...net.lines import Lines
 from ..base import Adapter
-from ..programs import KILL, TERMINATE, Program, signal_group
+from ..process import KILL, TERMINATE, signal_group, start
+from ..programs import Program
 from .link import DuplexLink, Failed, log, within
 
 _GRACE_S = 1
@@ -27,10 +28,7 @@ class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
     async def open(self) -> None:
         try:
             command, env = await self._program.prepare()
-            # In a process group of its own, so that whatever it starts can be ended with it.
-            await self._loop.subprocess_exec(
-                lambda: self, *command, env=env, cwd=self._program.folder, start_new_session=True
-            )
+            await start(self, command, env, self._program.folder)
         except (OSError, ValueError) as error:
             message = f"The backend {self.backend.name!r} can't be started: {error}."
             raise Failed(verdicts.never_sent("backend_unavailable", message)) from None
@@ -48,10 +46,10 @@ class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
         try:
             self._stdin.close()
             await within(_GRACE_S, self._exited)
-            signal_group(self._process.get_pid(), TERMINATE)
+            signal_group(self._process, TERMINATE)
             await within(_GRACE_S, self._exited)
         finally:
-            signal_group(self._process.get_pid(), KILL)
+            signal_group(self._process, KILL)
             await within(_GRACE_S, self._exited)
             self._process.close()
 
@@ -77,9 +75,6 @@ class ChildLink(DuplexLink, asyncio.SubprocessProtocol):
         self._exited.set()
         # What it wrote may be unread yet, and what it started may hold the pipe open.
         self._loop.call_later(0.1, self._gone)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._gone()
 
     def _gone(self) -> None:
         status = self._process.get_returncode() if self._process else None
