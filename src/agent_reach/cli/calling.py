@@ -82,7 +82,8 @@ def call(
                 answer = await gateway.call(tool, value, **options)
                 return await see_through(gateway, answer, options["user"], wait=wait)
 
-            response = common.with_gateway(config, call_here, caller=caller, verbose=verbose)
+            with common.prints_aside():
+                response = common.with_gateway(config, call_here, caller=caller, verbose=verbose)
     finish(response, as_json and not stream, with_data=not stream)
 
 

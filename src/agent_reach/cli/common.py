@@ -1,8 +1,10 @@
 """Options, output and error handling that the commands share."""
 
+import os
 import sys
-from collections.abc import Callable, Coroutine, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
@@ -75,11 +77,26 @@ def with_gateway(
     from ..gateway import Gateway
 
     async def main() -> T:
-        async with Gateway.from_config(config, **options) as gateway:
+        with prints_aside():
+            gateway = Gateway.from_config(config, **options)
+        async with gateway:
             gateway.services.work.takes_over = serves
             return await use(gateway)
 
     return run(main())
+
+
+@contextmanager
+def prints_aside() -> Iterator[BinaryIO]:
+    """What a Python tool or its subprocess prints goes to standard error. Gives the real standard output."""
+    sys.stdout.flush()
+    with open(os.dup(1), "wb") as output:
+        os.dup2(2, 1)
+        try:
+            yield output
+        finally:
+            sys.stdout.flush()
+            os.dup2(output.fileno(), 1)
 
 
 def print_json(value: Any) -> None:

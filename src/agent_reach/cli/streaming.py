@@ -1,9 +1,8 @@
 """`call --stream`."""
 
 import base64
-import sys
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -33,21 +32,22 @@ def print_stream(
 
         async with aclosing(gateway.stream(tool, arguments, **options).chunks) as chunks:
             async for chunk in chunks:
-                await asyncio.to_thread(_print, chunk, as_json)  # a full pipe must not stop the gateway
+                await asyncio.to_thread(_print, chunk, as_json, output)  # a full pipe must not stop the loop
         return chunk
 
-    if client:
-        for last in client.stream(tool, arguments, **options).chunks:
-            _print(last, as_json)
-    else:
-        last = common.with_gateway(config, embedded, caller=caller, verbose=verbose)
+    with common.prints_aside() as output:
+        if client:
+            for last in client.stream(tool, arguments, **options).chunks:
+                _print(last, as_json, output)
+        else:
+            last = common.with_gateway(config, embedded, caller=caller, verbose=verbose)
     assert last.response is not None
     return last.response
 
 
-def _print(chunk: InvocationChunk, as_json: bool) -> None:
+def _print(chunk: InvocationChunk, as_json: bool, output: BinaryIO) -> None:
     """Text and files go out as they are, and each value as a line of JSON."""
-    data, on_screen = chunk.response.payload if chunk.response else chunk.data, sys.stdout.isatty()
+    data, on_screen = chunk.response.payload if chunk.response else chunk.data, output.isatty()
     if as_json:
         content = encode(chunk) + b"\n"
     elif chunk.kind == "progress":
@@ -59,8 +59,8 @@ def _print(chunk: InvocationChunk, as_json: bool) -> None:
         content = f"{described(data)}\n".encode() if on_screen else base64.b64decode(data["data"])
     else:
         content = ("".join(map(_on_screen, data)) if on_screen else data).encode()
-    sys.stdout.buffer.write(content)
-    sys.stdout.buffer.flush()
+    output.write(content)
+    output.flush()
 
 
 def _on_screen(character: str) -> str:

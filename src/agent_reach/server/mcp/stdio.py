@@ -33,11 +33,10 @@ class StdioServer:
 
     async def run(self) -> None:
         """Serves until the input ends or `stop` is called, and answers what it has read by then."""
-        wire = os.dup(1)
-        os.dup2(2, 1)  # a stray print must not reach the client
+        source, wire = _take_standard_streams()
         writer = threading.Thread(target=self._write, args=(wire,), daemon=True)
         writer.start()
-        threading.Thread(target=self._read, args=(asyncio.get_running_loop(),), daemon=True).start()
+        threading.Thread(target=self._read, args=(source, asyncio.get_running_loop()), daemon=True).start()
         with self._service.changes.listening(self._client.caller, self._tell):
             await self._stopping.wait()
         self._service.close()
@@ -94,14 +93,14 @@ class StdioServer:
         while self._output.qsize() > _MAX_UNWRITTEN and not self._stopping.is_set():  # noqa: ASYNC110
             await asyncio.sleep(0.005)  # only the writer's thread knows, and it must not pay for telling
 
-    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _read(self, descriptor: int, loop: asyncio.AbstractEventLoop) -> None:
         def take(line: bytes) -> None:
             loop.call_soon_threadsafe(self._receive, line)
 
         lines = Lines(take, self._gateway.limits.request_bytes)
         with suppress(RuntimeError):  # the loop has closed
             with suppress(OSError):
-                while chunk := os.read(0, 2**16):
+                while chunk := os.read(descriptor, 2**16):
                     lines.feed(chunk)
             lines.feed(b"\n")
             loop.call_soon_threadsafe(self.stop)
@@ -112,3 +111,12 @@ class StdioServer:
                 wire.write(line + b"\n")
                 if self._output.empty():
                     wire.flush()
+
+
+def _take_standard_streams() -> tuple[int, int]:
+    """A stray print must not reach the client, nor a Python tool's subprocess take the client's messages."""
+    taken = os.dup(0), os.dup(1)
+    os.dup2(2, 1)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return taken
