@@ -8,22 +8,28 @@ import subprocess
 import sys
 import threading
 import tomllib
+from collections import deque
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from ipaddress import ip_address
 from pathlib import Path
+from types import MappingProxyType
 from typing import Annotated
 from uuid import UUID
 
+import mcp
 import pydantic
 import pytest
 from test_docs import blocks
+from typing_extensions import TypeAliasType
 
 from agent_reach import ConfigError, Gateway, InvocationRequest, LocalToolRegistry, ReachAgent, tool
 
 from support.backend import eventually
-from support.gateways import ROOT, cli, write_config
+from support.gateways import COMMAND, ROOT, cli, write_config
 from support.models import ModelServer, calls
 from support.streams import read
 
@@ -377,3 +383,125 @@ async def test_a_context_variable_does_not_reach_the_next_call():
 
     async with Gateway.from_tools([swap]) as gateway:
         assert [(await gateway.call("swap", {"name": name})).data for name in "ab"] == [None, None]
+
+
+async def test_a_failure_in_a_task_group_is_the_tools_error():
+    async def fail():
+        raise KeyError("isbn")
+
+    @reads
+    async def gather():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    async with Gateway.from_tools([gather]) as gateway:
+        assert "KeyError: 'isbn'" in (await gateway.call("gather")).error.message
+
+
+@pytest.mark.parametrize("name", ["plain", "generator", "stubborn"])
+async def test_a_function_that_swallows_its_cancellation_still_times_out(name):
+    ended = asyncio.Event()
+
+    async def plain():
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        ended.set()
+        return []
+
+    async def generator():
+        yield 1
+        await plain()
+
+    async def stubborn():
+        try:
+            while True:
+                yield 1
+                with suppress(asyncio.CancelledError):
+                    await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    keys = {"effect": "read", "timeout_ms": 100, "retry_policy": {"max_retries": 0}}
+    async with Gateway.from_tools([tool(locals()[name], **keys)]) as gateway:
+        assert (await gateway.call(name)).error.code == "timeout"
+        await ended.wait()
+
+
+class Payment(pydantic.BaseModel, strict=True):
+    amount: Decimal
+    day: date
+    currency: Annotated[str, pydantic.AfterValidator({"eur": "EUR"}.__getitem__)] = "EUR"
+
+
+async def test_pydantic_keeps_every_digit_and_its_faults_have_no_effect():
+    def pay(payment: Payment):
+        return str(payment.amount)
+
+    payment = {"amount": Decimal("12345678901234567.89"), "day": "2027-01-04"}
+    async with Gateway.from_tools([pay]) as gateway:
+        assert (await gateway.call("pay", {"payment": payment})).data == "12345678901234567.89"
+        broken = await gateway.call("pay", {"payment": payment | {"currency": "x"}})
+    assert (broken.side_effect, broken.retries) == ("none", 0) and "KeyError" in broken.error.message
+
+
+@pydantic.dataclasses.dataclass
+class Member:
+    name: str
+    password: str = pydantic.Field(exclude=True)
+
+
+@pytest.mark.parametrize(
+    ("result", "data"),
+    [
+        (
+            {"all": [Folder("a", [Member("Li", "hunter22")])]},
+            {"all": [{"name": "a", "children": [{"name": "Li"}]}]},
+        ),
+        ([pydantic.HttpUrl("http://a.test/b"), ip_address("10.0.0.1")], ["http://a.test/b", "10.0.0.1"]),
+        ([deque([1]), range(2), {"a": 1}.keys(), MappingProxyType({"a": 1})], [[1], [0, 1], ["a"], {"a": 1}]),
+    ],
+)
+async def test_everyday_results_come_as_their_types_mean_them(result, data):
+    async with Gateway.from_tools([tool(lambda: result, name="t", effect="read")]) as gateway:
+        assert (await gateway.call("t")).data == data
+
+
+async def test_unions_aliases_and_an_optional_call():
+    Orders = TypeAliasType("Orders", list[Order])
+
+    def place(orders: Orders):
+        return orders[0].copies
+
+    def find(file: str | Path, call: InvocationRequest | None = None):
+        return [file, call.tool]
+
+    async with Gateway.from_tools([place, find]) as gateway:
+        assert (await gateway.call("place", {"orders": [{"ISBN": "1"}]})).data == 1
+        assert (await gateway.call("find", {"file": "a"})).data == ["a", "find"]
+
+
+@pytest.mark.parametrize(
+    "command", ["tools --json", "call up.noisy --json", "call up.noisy --stream", "stdio"]
+)
+def test_what_a_module_prints_stays_out_of_the_output(tmp_path, command):
+    source = "import os\nprint('loading')\ndef noisy():\n    print('a'); os.system('echo b'); return 1\n"
+    write_config(tmp_path, source, "noisy.py")
+    write_config(
+        tmp_path, {"backends": {"up": {"type": "python", "module": "noisy.py", "functions": ["noisy"]}}}
+    )
+    done = cli(*command.split(), cwd=tmp_path, input='{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+    assert json.loads(done.stdout) and "loading" in done.stderr
+
+
+async def test_a_functions_subprocess_cannot_read_the_clients_messages(tmp_path):
+    write_config(
+        tmp_path, "import subprocess\ndef cat():\n    return subprocess.getoutput('cat')\n", "cat.py"
+    )
+    config = write_config(
+        tmp_path, {"backends": {"up": {"type": "python", "module": "cat.py", "functions": ["cat"]}}}
+    )
+    server = mcp.StdioServerParameters(
+        command=str(COMMAND[0]), args=[*COMMAND[1:], "stdio", "--config", str(config)]
+    )
+    async with mcp.Client(server) as client:
+        assert not (await client.call_tool("up_cat")).is_error

@@ -1,8 +1,7 @@
 """Calls functions in the gateway's own process."""
 
-import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,8 +13,6 @@ from ...config.source import Report, Source, SpecError
 from ...config.tool import ToolSpec
 from ...core.functions import keys_of
 from ...core.nearest import did_you_mean
-from ...core.request import InvocationRequest
-from ...core.response import InvocationResponse
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
 from ..importing import Importer, Operation, Override
@@ -117,14 +114,10 @@ class PythonAdapter(Adapter):
         if not isinstance(tool.spec.stream, bool):
             raise SpecError("A function's chunks are the values that it yields. Write `true`.", "stream")
 
-        def send(call: InvocationRequest) -> Awaitable[InvocationResponse]:
-            """A connection's calls share a task, and a context variable of one must not reach the next."""
-            return asyncio.create_task(self._runner.send(function, call))
-
-        return Sender(f"call {settings.function}() on {self.name}", send)
+        return Sender(f"call {settings.function}() on {self.name}", partial(self._runner.send, function))
 
     async def close(self) -> None:
-        self._runner.close()
+        await self._runner.close()
 
 
 def _by_name(functions: tuple[Callable[..., Any], ...]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from .hints import is_field, types_of
 from .results import to_json
 
 _EMPTY = inspect.Parameter.empty
+_THE_CALL = (InvocationRequest, InvocationRequest | None)
 
 
 class Function:
@@ -48,7 +49,7 @@ class Function:
         # Only these are evaluated: the return type may name something imported for type checkers alone.
         written = {p.name: Any if p.annotation is _EMPTY else p.annotation for p in named}
         hints = typing.get_type_hints(type("_", (), {"__annotations__": written}), scope, {}, True)
-        self._for_call = [name for name, hint in hints.items() if hint is InvocationRequest]
+        self._for_call = [name for name, hint in hints.items() if hint in _THE_CALL]
         given = [p for p in named if p.name not in self._for_call]
         self._types = types_of({p.name: _field(hints[p.name], p.default) for p in given})
         properties = self._types.schema.get("properties", {})
@@ -71,7 +72,7 @@ class Function:
         others = {name: value for name, value in call.arguments.items() if name not in self.names}
         if barred := others.keys() & {*self._fixed, *self._for_call} if self.takes_any else others:
             raise ValueError(f"There is no argument {jsontext.excerpt(min(barred))}")
-        arguments = self._types.decode(jsontext.encode(call.arguments))
+        arguments = self._types.decode(call.arguments)
         if others:
             arguments = jsontext.copied(others) | arguments
         for name in self._for_call:

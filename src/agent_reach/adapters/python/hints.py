@@ -1,30 +1,39 @@
 """A function's type hints as a schema, and JSON arguments as those types.
 
-msgspec does both, unless a hint uses Pydantic: then Pydantic does, so that its validators run.
+msgspec does both, unless a hint uses Pydantic: then Pydantic does, so that its validators run. Where it
+is installed, it also takes the hints that msgspec can't, such as `str | Path`.
 """
 
 import sys
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import is_dataclass
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import msgspec
 
-from ...core.jsontext import exact_number
+from ...core.jsontext import copied, encode, exact_number
 
 
 class Types(NamedTuple):
     schema: dict[str, Any]
-    decode: Callable[[bytes], dict[str, Any]]  # raises `ValueError`, whose words quote no value
+    decode: Callable[[dict[str, Any]], dict[str, Any]]  # raises `ValueError`, whose words quote no value
 
 
 def types_of(fields: dict[str, Any]) -> Types:
     """`fields` are as a TypedDict's. Raises `TypeError` for a hint that has no JSON form."""
     seen: set[int] = set()
     uses_pydantic = "pydantic" in sys.modules and any(_is_pydantic(hint, seen) for hint in fields.values())
-    return (_by_pydantic if uses_pydantic else _by_msgspec)(fields)
+    if uses_pydantic:
+        return _by_pydantic(fields)
+    try:
+        return _by_msgspec(fields)
+    except TypeError:
+        with suppress(ImportError, TypeError):
+            return _by_pydantic(fields)
+        raise
 
 
 def is_field(value: Any) -> bool:
@@ -40,7 +49,7 @@ def _is_pydantic(hint: Any, seen: set[int]) -> bool:
         ("pydantic", "annotated_types")
     ):
         return True
-    inner = list(typing.get_args(hint))
+    inner = [*typing.get_args(hint), getattr(hint, "__value__", None)]  # that of a type alias
     if is_dataclass(hint) or typing.is_typeddict(hint):
         inner += typing.get_type_hints(hint, include_extras=True).values()
     return any(_is_pydantic(each, seen) for each in inner)
@@ -60,7 +69,7 @@ def _by_msgspec(fields: dict[str, Any]) -> Types:
     decoder = msgspec.json.Decoder(
         arguments, strict=False, float_hook=exact_number, dec_hook=lambda kind, value: kind(value)
     )
-    return Types(schema, decoder.decode)  # type: ignore[arg-type]
+    return Types(schema, lambda given: dict(decoder.decode(encode(given))))
 
 
 def _by_pydantic(fields: dict[str, Any]) -> Types:
@@ -73,8 +82,11 @@ def _by_pydantic(fields: dict[str, Any]) -> Types:
     except pydantic.PydanticUserError as error:
         raise TypeError(error.message.partition(". ")[0]) from None
 
-    def decode(text: bytes) -> dict[str, Any]:
+    def decode(given: dict[str, Any]) -> dict[str, Any]:
+        text = encode(given)
         try:
+            if text != msgspec.json.encode(given):  # it holds a Decimal, which Pydantic's parser would round
+                return dict(adapter.validate_python(copied(given), strict=False))
             return dict(adapter.validate_json(text))
         except pydantic.ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])

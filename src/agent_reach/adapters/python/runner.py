@@ -23,6 +23,7 @@ from .threads import Thread, Threads
 log = logging.getLogger("agent_reach")
 
 _MAX_MESSAGE = 4_000
+_GRACE_S = 1
 _END = object()
 _HERE = os.path.dirname(__file__)
 
@@ -34,12 +35,37 @@ class _Ended(Exception):
         self.verdict = verdict
 
 
+class _Unprepared(Exception):
+    """Holds the fault of a validator. The function itself has not run."""
+
+
 class Runner:
     def __init__(self, name: str, limits: Limits, secrets: Scrubber, max_abandoned: int) -> None:
         self._name, self._limits, self._secrets, self._max_abandoned = name, limits, secrets, max_abandoned
         self._threads = Threads(f"python-{name}")
+        self._tasks: set[asyncio.Task[InvocationResponse]] = set()
 
     async def send(self, function: Function, call: InvocationRequest) -> InvocationResponse:
+        """The function gets a task of its own. Its context variables then stay its own, and the call ends on
+        time and truthfully whatever it does with a cancellation."""
+        task = asyncio.create_task(self._run(function, call))
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        try:
+            return task.result()
+        except asyncio.CancelledError as error:  # its own
+            return self._raised(error, call)
+
+    def _reap(self, task: asyncio.Task[InvocationResponse]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # nobody may be left to hear `Stopped`
+
+    async def _run(self, function: Function, call: InvocationRequest) -> InvocationResponse:
         try:
             if function.is_async:
                 return await self._finish(_begin(function, call), call.emitter, None)
@@ -53,11 +79,13 @@ class Runner:
                 return await self._finish(outcome, call.emitter, thread)
         except _Ended as ended:
             return ended.verdict
+        except _Unprepared as unprepared:
+            verdict = self._raised(unprepared.args[0], call)
+            verdict.side_effect = "none"
+            return verdict
         except Stopped:
             raise
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from None
+        except (Exception, SystemExit) as error:
             return self._raised(error, call)
 
     def _in_thread(self, function: Function, call: InvocationRequest) -> Any:
@@ -115,9 +143,12 @@ class Runner:
         return verdict
 
     def _raised(self, error: BaseException, call: InvocationRequest) -> InvocationResponse:
+        is_refusal = isinstance(error, Refused)  # not within a group, whose other tasks may have acted
+        while isinstance(error, BaseExceptionGroup):  # its own message says nothing
+            error = error.exceptions[0]
         said = self._secrets.scrub_text(str(error).encode(errors="replace").decode())
         said = said if len(said) <= _MAX_MESSAGE else f"{said[:_MAX_MESSAGE]}…"
-        if isinstance(error, Refused):
+        if is_refusal:
             return verdicts.refused("backend_error", said or "The function refused the call.")
         # Only where it happened: its message may quote a sensitive argument.
         frames = traceback.extract_tb(error.__traceback__)
@@ -128,7 +159,10 @@ class Runner:
         log.warning("Call %s of %s raised %s%s", call.call_id, call.tool, kind, "".join(places[-10:]))
         return verdicts.tool_error(f"The function raised {kind}{': ' * bool(said)}{said}", exception=kind)
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        if self._tasks:  # those that were cancelled may be cleaning up
+            for task in (await asyncio.wait(self._tasks, timeout=_GRACE_S))[1]:
+                task.cancel()
         self._threads.close()
 
 
@@ -138,4 +172,6 @@ def _begin(function: Function, call: InvocationRequest) -> Any:
     except ValueError as error:
         problem = str(error).replace("$.", "").rstrip(".")[:_MAX_MESSAGE]
         raise _Ended(verdicts.refused("invalid_arguments", f"{problem}. Correct that argument.")) from None
+    except Exception as error:
+        raise _Unprepared(error) from None
     return prepared()
