@@ -5,11 +5,13 @@ import base64
 import gzip
 
 import pytest
+import yaml
+from test_docs import blocks
 
 from agent_reach import ConfigError
 
 from support.backend import drop, eventually, reply
-from support.gateways import embedded, tool
+from support.gateways import ROOT, embedded, tool
 from support.streams import CUT, NDJSON, SSE, Flood, pause, read, streamed
 
 SECRET = "sk-live-4f9a1c77"
@@ -207,17 +209,51 @@ async def test_a_secret_split_between_pieces_of_text_is_removed(gateway, backend
     [
         ([f"a {SECRET} b"], "a [redacted] b"),
         (["a sk-li", "ve-4f", "", "9a1c77 b", "c"], "a [redacted] bc"),
-        (list(SECRET), "sk-[redacted]"),
+        (list(SECRET), "[redacted]"),
         (["a sk-live", "ly one, sk-liv"], "a sk-lively one, sk-liv"),
     ],
 )
 async def test_a_secret_split_between_events_is_removed(gateway, backend, tokens, text):
     backend.default = streamed(
-        *(f'data: {{"d":[{{"t":"{token}"}}]}}\n\n' for token in tokens), content_type=SSE
+        "".join(f'data: {{"d":[{{"t":"{token}"}}]}}\n\n' for token in tokens), content_type=SSE
     )
     async with gateway(api=WITH_SECRET) as reach:
         for data in ((await read(reach.stream("t")))[0], (await reach.call("t")).data):
             assert ("".join(event["d"][0]["t"] for event in data), len(data)) == (text, len(tokens))
+
+
+async def test_a_ping_between_the_halves_of_a_secret_does_not_hide_it(gateway, backend):
+    backend.default = streamed(f'{{"t":"{SECRET[:8]}"}}\n{{"ping":1}}\n{{"t":"{SECRET[8:]}"}}\n')
+    async with gateway(api=WITH_SECRET) as reach:
+        assert (await read(reach.stream("t")))[0] == [{"t": ""}, {"ping": 1}, {"t": "[redacted]"}]
+
+
+@pytest.mark.parametrize("lines", [["yes"], ["a sk-live", "b sk-live"]])
+async def test_a_value_that_only_looks_like_a_secrets_start_is_not_kept_back(gateway, backend, lines):
+    backend.default = streamed("".join(f'"{line}"\n' for line in lines), gate := pause(), '"pass"\n', CUT)
+    async with gateway(api=WITH_SECRET, timeout_ms=20_000) as reach:
+        stream = reach.stream("t")
+        assert (await anext(stream)).data == lines[0]
+        gate.open()
+        *rest, end = [chunk async for chunk in stream.chunks]
+    assert [chunk.data for chunk in rest] == [*lines[1:], "pass"] and not end.response.ok
+
+
+@pytest.mark.parametrize(("name", "ok"), [("end", True), ("error", False)])
+async def test_an_event_with_no_data_can_end_a_stream(gateway, backend, name, ok):
+    backend.default = streamed(f"data: a\n\nevent: ping\n\nevent: {name}\n\n", content_type=SSE)
+    async with gateway(stream={"end_marker": "end"} if ok else True) as reach:
+        data, end = await read(reach.stream("t"))
+    assert (data, end.ok) == (["a"], ok)
+
+
+async def test_the_pages_keys_for_a_model_server_see_its_error(gateway, backend):
+    keys = yaml.safe_load(blocks(ROOT / "docs/streaming.md", "yaml")[1])
+    events = ['{"choices":[]}', '{"error":{"message":"out of memory"}}', "[DONE]"]
+    backend.default = streamed(*(f"data: {event}\n\n" for event in events), content_type=SSE)
+    async with gateway(**keys) as reach:
+        data, end = await read(reach.stream("t"))
+    assert data == [{"choices": []}] and end.error.details["body"]["error"]["message"] == "out of memory"
 
 
 async def test_an_error_event_is_passed_on_without_secrets(gateway, backend):

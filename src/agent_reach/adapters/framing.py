@@ -76,7 +76,8 @@ class Framing:
         self._emitter, self._format, self._end_marker, self._limits = emitter, format, end_marker, limits
         self._content_type = content_type
         self._frames: deque[tuple[bytes, bytes]] = deque()  # each one's type and data
-        self._events = Events(lambda *event: self._frames.append(event), limits.reply_bytes)
+        endings = (b"error", (end_marker or "error").encode())
+        self._events = Events(lambda *event: self._frames.append(event), limits.reply_bytes, endings)
         self._lines = Lines(lambda line: self._frames.append((b"message", line)), limits.reply_bytes)
         self._mid_line = False
         self.saw_marker = False

@@ -63,5 +63,5 @@ def whole(response: InvocationResponse) -> Iterator[InvocationChunk]:
     has_data = response.ok and response.payload is not None
     if has_data:
         data, response.payload = response.payload, None
-        yield InvocationChunk(call_id=response.call_id, seq=0, kind="data", data=data)
+        yield InvocationChunk(call_id=response.call_id, seq=0, kind="data", data=data, whole=True)
     yield InvocationChunk(call_id=response.call_id, seq=int(has_data), kind="end", response=response)

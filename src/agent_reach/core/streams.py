@@ -42,9 +42,9 @@ async def chunks_of(invoke: Handler, request: InvocationRequest) -> AsyncGenerat
         await task  # raises its fault
     finally:
         sink.is_open = False
+        task.cancel()
         while not queue.empty():  # frees a write that waits for room
             queue.get_nowait()
-        task.cancel()
         await asyncio.wait([task])
 
 

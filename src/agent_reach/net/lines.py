@@ -1,6 +1,6 @@
 """Cuts a stream of bytes into lines, and lines into server-sent events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 
 class Lines:
@@ -22,10 +22,12 @@ class Lines:
 
 
 class Events:
-    """`take` gets each event's type and data."""
+    """`take` gets each event's type and data. One without data is dropped, unless its type is in `bare`."""
 
-    def __init__(self, take: Callable[[bytes, bytes], None], max_bytes: int) -> None:
-        self._take = take
+    def __init__(
+        self, take: Callable[[bytes, bytes], None], max_bytes: int, bare: Container[bytes] = ()
+    ) -> None:
+        self._take, self._bare = take, bare
         self._max_bytes = max_bytes
         self.last_id = ""
         self.retry_s = 0.25
@@ -55,5 +57,5 @@ class Events:
         elif line in (b"", b"\r"):
             kind, data, self.last_id = self._type, bytes(self._data[:-1]), self._id
             self._type, self._data = b"message", bytearray()
-            if data:
+            if data or kind in self._bare:
                 self._take(kind, data)

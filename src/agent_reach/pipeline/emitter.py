@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from time import monotonic
 from typing import Any
@@ -22,6 +23,7 @@ Judge = Callable[[InvocationResponse], InvocationResponse]
 
 _TURN = 64  # chunks, after which other calls get a turn even if nothing here has had to wait
 _MAX_WARNINGS = 10
+_HOLD_S = 0.2
 _TEXT = ""  # as a content type
 
 
@@ -38,10 +40,12 @@ class AttemptEmitter(Emitter):
         keeps = self._owes_whole or request.entry or request.session_id
         self._kept: list[Any] | None = [] if keeps else None
         self._content_type: str | None = None  # None: values
-        self._withheld = False
+        self._withheld = self._is_closed = False
+        self._turn, self._held_since = asyncio.Lock(), 0.0
+        self._releaser: asyncio.Task[None] | None = None
         self._warnings: dict[str, None] = {}
         self.scrub_with(self._backend.scrubber((request.caller.name, request.user)))
-        self.count = self._data_count = 0
+        self.count = self._data_count = self._report_count = 0
         self.quiet_since = monotonic()  # infinite while it is the caller who is slow
         self.verdict: InvocationResponse | None = None  # why it was stopped
 
@@ -49,29 +53,58 @@ class AttemptEmitter(Emitter):
         self._scrubber, self._bytes, self._values = scrubber, BytePieces(scrubber), ValuePieces(scrubber)
 
     def alive(self) -> None:
-        self.quiet_since = monotonic()
+        self.quiet_since = max(self.quiet_since, monotonic())
 
     async def value(self, value: Any) -> None:
         await self._arrived()
         if self._scrubber.is_empty:
             await self._pass_value(value)
             return
-        for ready in self._values.feed(self._scrubbed(value)):
-            await self._pass_value(ready)
+        await self._in_turn(lambda: self._values.feed(self._scrubbed(value)))
+        if self._sink and self._values.is_holding:
+            self._held_since = monotonic()
+            if not self._releaser or self._releaser.done():
+                self._releaser = asyncio.create_task(self._release_later())
+
+    async def _in_turn(self, ready: Callable[[], list[Any]]) -> None:
+        async with self._turn:
+            for value in ready():
+                await self._pass_value(value)
+
+    async def _release_later(self) -> None:
+        """A value whose last letters may begin a secret waits only a moment for the next."""
+        released = 0.0
+        with suppress(Stopped):
+            while (since := self._held_since) > released:
+                await asyncio.sleep(since + _HOLD_S - monotonic())
+                if since == self._held_since:
+                    released = since
+                    await self.release()
+
+    async def release(self) -> None:
+        await self._in_turn(self._values.overdue)
+
+    def close(self) -> None:
+        """Whatever still runs for the attempt can give no more chunks."""
+        self._is_closed = True
+        if self._releaser:
+            self._releaser.cancel()
 
     async def text(self, text: str) -> None:
         await self.bytes(text.encode(), _TEXT)
 
     async def progress(self, report: Any) -> None:
         await self._arrived()
+        self._report_count += 1
         if self._sink:
-            await self._put("progress", (await self._redacted(self._scrubbed(report))).payload)
+            async with self._turn:
+                await self._put("progress", (await self._redacted(self._scrubbed(report))).payload)
 
     async def _arrived(self) -> None:
-        if self.verdict:
+        if self.verdict or self._is_closed:
             raise Stopped
         self.count += 1
-        self.quiet_since = monotonic()
+        self.alive()
         if not self.count % _TURN:
             await asyncio.sleep(0)
 
@@ -87,8 +120,11 @@ class AttemptEmitter(Emitter):
         return await redacted(self._redaction, piece) if self._redaction else piece
 
     async def _pass_value(self, value: Any) -> None:
+        if self.verdict:
+            raise Stopped
         if self._judge and not (judged := self._judge(verdicts.applied(value))).ok:
-            self.count -= 1  # so a failure in the first is a refusal, as in a whole reply
+            # Those that are held behind it never count, so a failure in the first is a refusal.
+            self.count = self._data_count + self._report_count
             self._stop(judged)
         self._data_count += 1
         if self._kept is not None:
@@ -142,8 +178,7 @@ class AttemptEmitter(Emitter):
     async def finish(self, verdict: InvocationResponse) -> InvocationResponse:
         """For a stream that ended well. Its result is its chunks, unless the adapter gave another."""
         await self._pass_bytes(self._bytes.flush())
-        for value in self._values.flush():
-            await self._pass_value(value)
+        await self._in_turn(self._values.flush)
         if verdict.payload is None:
             kept, verdict.chunks = self._kept, self._data_count
             is_list = kept is None or self._content_type is None

@@ -41,10 +41,14 @@ def streamed(send: Handler, tool: Tool, judge: Judge | None) -> Handler:
         try:
             async with asyncio.timeout(None) as limit:
                 verdict = await send(patient)
+                if limit.expired():  # the adapter swallowed its cancellation
+                    raise TimeoutError
                 if verdict.ok and judge and verdict.payload is not None:
                     verdict = judge(verdict)
                 if verdict.ok and not emitter.verdict:
                     verdict = await emitter.finish(verdict)
+                elif not emitter.verdict:  # what came last may tell why it failed
+                    await emitter.release()
         except Stopped:
             assert emitter.verdict is not None
             verdict = emitter.verdict
@@ -55,6 +59,7 @@ def streamed(send: Handler, tool: Tool, judge: Judge | None) -> Handler:
                 verdict = verdicts.in_doubt("timeout", quiet)
         finally:
             timer.cancel()
+            emitter.close()
         verdict = emitter.verdict or verdict
         if emitter.count and verdict.error:
             if verdict.error.code == "timeout" and monotonic() >= request.deadline - 0.002:
