@@ -190,7 +190,7 @@ async def billing(tmp_path, backend):
 @pytest.mark.parametrize(
     "invoice",
     [
-        {"total": "0.10"},
+        {"version": 28, "total": "0.10"},
         {"street": "", "city": "北京", "currency": "CNY"},
         {"payment": [{"_type": "GiftCard", "amount": "1", "number": "007", "from": "ann"}]},
         {"route": None},
@@ -224,6 +224,7 @@ async def test_a_request_fits_the_schema_and_reads_back_the_same(billing, backen
 @pytest.mark.parametrize(
     ("invoice", "advice"),
     [
+        ({"version": 1}, "28"),
         ({"street": "High"}, "needs city"),
         ({"payment": [{"amount": 1}]}, "payment"),
         ({"payment": [{"_type": "Cash", "amount": 1, "number": "1"}]}, "payment"),

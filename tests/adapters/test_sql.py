@@ -185,6 +185,11 @@ async def test_numbers_arrive_as_they_are_or_not_at_all(db, free):
     assert answer.data == [{"isbn": "c"}] if db.engine == "postgres" else "Round it" in answer.error.message
 
 
+@on("sqlite")
+async def test_an_integer_past_64_bits_names_its_fix(free):
+    assert "SQLite would round :n" in (await free("select :n", n=2**63)).error.message
+
+
 async def test_a_name_may_stand_in_several_places(db, free):
     once = "insert into stock select :isbn, 1 where not exists (select 1 from stock where isbn = :isbn)"
     assert [(await free(once, "execute", isbn=i)).data["rows_affected"] for i in "za"] == [1, 0]
@@ -307,7 +312,7 @@ async def test_no_state_passes_to_the_next_caller(db, free):
 
 
 async def test_describing_and_free_form_mistakes(db, free):
-    columns = (await free.gateway.call("db.describe", {"table": "stock"})).data
+    columns = (await free.gateway.call("db.describe", {"table": "Stock"})).data
     assert [(c["table"], c["column"]) for c in columns] == [("stock", "isbn"), ("stock", "copies")]
     assert columns[1] in (await free.gateway.call("db.describe")).data
     assert ":n" in (await free("select :n")).error.message

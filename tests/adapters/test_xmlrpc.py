@@ -57,6 +57,7 @@ async def test_values_arrive_as_they_are(tmp_path):
                 "big": "x" * 10_000,
             }
             answer = await g.call("t", given | typed)
+            assert "Round at" in (await g.call("t", {"at": "2030-01-02T03:04:05.5"})).error.message
             for unsendable in ("\x01", 2**64, Decimal("1e999999"), BYTES | {"data": "?"}):
                 assert (await g.call("t", {"a": [unsendable]})).error.code == "invalid_arguments"
     assert seen == [given | typed | {"file": b"\x00\xff", "at": datetime(2030, 1, 2, 3, 4, 5)}]

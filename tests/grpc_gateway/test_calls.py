@@ -284,6 +284,11 @@ async def test_an_instance_registers_only_where_the_guard_allows(opened, server,
         assert (await gateway.call(COUNT, ISBN)).ok
 
 
+async def test_a_port_that_speaks_plain_http_is_named_as_such(opened, backend, described):
+    async with opened(backend.url.replace("http", "grpc"), **described) as gateway:
+        assert "Check that it serves gRPC" in (await gateway.call(COUNT, ISBN)).error.message
+
+
 async def test_only_the_configured_proxy_is_used(opened, server, monkeypatch):
     with Wire(server.port, as_proxy=True) as proxy:
         url = f"http://127.0.0.1:{proxy.port}"

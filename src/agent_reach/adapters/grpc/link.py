@@ -158,7 +158,7 @@ async def _reason(channel: Channel) -> str:
         reason = reason.removeprefix("Failed to connect to remote host: ").removesuffix(": OK").rstrip(". ")
         if "verif" in reason.lower():
             return f"its certificate is not trusted for this name ({reason}). Check `url` and `tls.ca`"
-        if "closed" in reason or "handshake" in reason or "http1" in reason:
+        if any(sign in reason.lower() for sign in ("closed", "handshake", "http")):
             return (
                 f"{reason}. Check that it serves gRPC, with TLS (grpcs://) or without, and wants no tls.cert"
             )

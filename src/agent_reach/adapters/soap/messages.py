@@ -141,7 +141,9 @@ class Messages:
 def _unwrapped(types: Types, kind: Any, value: Any, is_outermost: bool = True) -> Any:
     """Without the element that only holds the result, or the one that only holds a list."""
     fields = types.layout(kind).fields if isinstance(kind, xsd.ComplexType) else None
-    if fields is None or len(fields) > 1 or isinstance(value, list) or (value or {}).keys() - fields.keys():
+    if fields is None or len(fields) > 1 or not isinstance(value, dict | None):
+        return value
+    if (value or {}).keys() - fields.keys():  # it holds more than the WSDL knows
         return value
     if not fields:
         return None

@@ -15,6 +15,7 @@ class Notes:
         # By qualified name. An anonymous type has its element's, so two may share one: then neither counts.
         self.facets: dict[str, dict[str, list[str]]] = {}
         self.fields: dict[str, str] = {}  # by plain name, likewise
+        self.fixed: dict[str, str] = {}  # a field's only value, likewise
         self.bases: dict[str, str] = {}
         self.abstract: set[str] = set()
 
@@ -35,6 +36,7 @@ class Notes:
                 for step in kind.iterfind(f"*/{_XSD}*[@base]"):
                     self.bases[space + kind.get("name")] = as_qname(step.get("base"), step.nsmap).text
             for field in schema.iter(f"{_XSD}element", f"{_XSD}attribute"):
+                _agree(self.fixed, field.get("name"), field.get("fixed", ""))
                 if text := _text(field.find(f"{_XSD}annotation/{_XSD}documentation")):
                     _agree(self.fields, field.get("name"), text)
 

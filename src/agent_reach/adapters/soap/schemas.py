@@ -75,6 +75,9 @@ class _Schemas:
             return _OPEN | {"description": _OTHER_ELEMENTS}
         declared, is_group = field.declared, field.role == "rounds"
         schema = self.of_fields(self._types.layout(field.kind)) if is_group else self.of_type(field.kind)
+        fixed = self._types.notes.fixed.get(field.name)
+        if fixed and isinstance(field.kind, xsd.String | xsd.Integer | xsd.Boolean):
+            schema = {"type": schema["type"], "enum": [leaves.read(field.kind, fixed)]}
         if getattr(declared, "nillable", False):
             schema = _or_null(schema)
         if field.repeats:

@@ -46,7 +46,7 @@ class MysqlSession(Session):
     catalog = """
         select table_name as `table`, column_name as `column`, column_type as type,
         is_nullable = 'YES' as nullable from information_schema.columns
-        where table_schema = database() and (:table is null or table_name = :table)
+        where table_schema = database() and (:table is null or lower(table_name) = lower(:table))
         order by table_name, ordinal_position"""
 
     _socket: socket.socket | None = None

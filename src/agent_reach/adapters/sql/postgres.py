@@ -72,7 +72,7 @@ class PostgresSession(Session):
             || table_name as "table", column_name as "column", udt_name as type,
             (is_nullable = 'YES')::int as nullable from information_schema.columns
             where table_schema not in ('pg_catalog', 'information_schema') order by 1, ordinal_position
-        ) c where :table is null or "table" = :table"""
+        ) c where :table is null or lower("table") = lower(:table)"""
 
     _socket: socket.socket | None = None
     _names: Sequence[str] = ()

@@ -103,7 +103,7 @@ class Session(ABC):
         """Leaves the verdict on the job before tidying up, which may hang."""
         try:
             job.verdict = self._transact(statement, job)
-        except (Unrunnable, OverflowError, UnicodeEncodeError) as error:
+        except (Unrunnable, UnicodeEncodeError) as error:
             job.verdict = verdicts.refused("invalid_arguments", str(error))
         except self.errors as error:
             trouble = self.trouble(error)

@@ -39,7 +39,7 @@ class SqliteSession(Session):
         select m.name as "table", c.name as "column", c.type, not c."notnull" as nullable
         from sqlite_master m join pragma_table_info(m.name) c
         where m.type in ('table', 'view') and m.name not glob 'sqlite_*'
-        and (:table is null or m.name = :table) order by m.name, c.cid"""
+        and (:table is null or m.name = :table collate nocase) order by m.name, c.cid"""
 
     _handles: dict[bool, sqlite3.Connection] | None = None
 
@@ -84,7 +84,8 @@ class SqliteSession(Session):
         values = []
 
         def mark(parameter: Parameter, value: Any) -> str:
-            if isinstance(value, Decimal):  # as text, it would compare as greater than any number
+            # As text, it would compare as greater than any number.
+            if isinstance(value, Decimal) or (type(value) is int and not -(2**63) <= value < 2**63):
                 raise Unrunnable(f"SQLite would round :{parameter.name}. Round it, or pass it as text.")
             values.append(value)
             return "?"

@@ -64,9 +64,12 @@ def typed(name: str, value: Any, kind: str) -> Any:
         if kind == "double":
             return Decimal(str(value)) if type(value) is int else value
         moment = datetime.fromisoformat(value)
-        return moment.astimezone(UTC) if moment.tzinfo else moment
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
     except (TypeError, ValueError, OverflowError):
         raise Unsendable(f"{name} must be a time, like 2030-01-02T03:04:05.") from None
+    if moment.microsecond:
+        raise Unsendable(f"XML-RPC has no fractions of a second. Round {name} to a whole one.")
+    return moment
 
 
 def call(method: str, params: list[Any]) -> bytes:
