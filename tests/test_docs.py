@@ -21,13 +21,13 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-def test_the_error_reference_is_current():
-    printed = subprocess.run(
-        [sys.executable, ROOT / "scripts/error_reference.py"], capture_output=True, text=True
-    )
-    assert (ROOT / "docs/errors.md").read_text() == printed.stdout, (
-        "Run scripts/error_reference.py > docs/errors.md"
-    )
+@pytest.mark.parametrize(
+    ("script", "page"), [("error_reference.py", "errors.md"), ("config_reference.py", "config-reference.md")]
+)
+def test_a_generated_page_is_current(script, page):
+    printed = subprocess.run([sys.executable, ROOT / "scripts" / script], capture_output=True, check=True)
+    is_current = (ROOT / "docs" / page).read_bytes() == printed.stdout
+    assert is_current, f"Run: python scripts/{script} > docs/{page}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -21,8 +21,11 @@ _MAX_LEASES = 1000
 
 class HealthCheck(Section, kw_only=True):
     path: Text
+    """The path that is probed, with no credential."""
     interval_ms: Positive = 30_000
+    """How often each instance is probed."""
     timeout_ms: Positive = 2_000
+    """How long a probe may take."""
 
 
 class Registration(Section, kw_only=True):

@@ -19,13 +19,19 @@ class ImportSettings(Protocol):
     """The keys of a backend that imports its tools. Patterns match an operation's name or its labels."""
 
     prefix: bool
-    include: list[str]  # empty: all
+    """`false` leaves the backend's name out of its tools' names."""
+    include: list[str]
+    """Patterns, with `*`, for the operations that become tools. Left out: all."""
     exclude: list[str]
+    """Patterns for the operations that don't."""
     overrides: dict[str, Any]
+    """Any keys of a tool, by pattern. A more specific pattern wins, but `sensitive` adds up. A pattern that
+    matches nothing is a warning."""
 
 
 class Override(ToolKeys, kw_only=True):
     name: Text | None = None
+    """Renames the tool."""
 
 
 class Operation(NamedTuple):

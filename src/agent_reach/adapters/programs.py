@@ -22,6 +22,7 @@ _DESKTOP = {"DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "SSH_
 
 class SecretArgument(Section):
     secret: Text
+    """A secret reference, whose value becomes this word."""
 
 
 class ProgramSettings(Protocol):

@@ -35,6 +35,7 @@ for command in (
     setup.init,
     add.add,
     inspecting.check,
+    setup.schema,
     serving.start,
     serving.stdio,
     inspecting.tools,

@@ -99,12 +99,16 @@ def prints_aside() -> Iterator[BinaryIO]:
             os.dup2(output.fileno(), 1)
 
 
-def print_json(value: Any) -> None:
+def pretty_json(value: Any) -> bytes:
     import msgspec
 
     from ..core.jsontext import encode
 
-    click.echo(msgspec.json.format(encode(value)))
+    return msgspec.json.format(encode(value))
+
+
+def print_json(value: Any) -> None:
+    click.echo(pretty_json(value))
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

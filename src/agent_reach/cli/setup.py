@@ -1,10 +1,12 @@
-"""`demo` and `init`."""
+"""`demo`, `init` and `schema`."""
 
 from pathlib import Path
 
 import click
 
 from . import common
+
+_SCHEMA_FILE = ".reach.schema.json"  # hidden, so that it is never taken for a manifest
 
 _STARTER = """\
 # Agent-Reach. After each change, run `agent-reach check`.
@@ -62,10 +64,11 @@ def demo(serve: bool, port: int, verbose: bool) -> None:
 @click.command()
 @common.config_option
 def init(config: str | None) -> None:
-    """Write a starter config."""
+    """Write a starter config, and its schema for an editor."""
     from ..config import document
     from ..config.settings import DEFAULT_CONFIG
-    from ..core.jsontext import encode
+    from ..config.source import SCHEMA_KEY
+    from ..reference.schema import config_schema
 
     path = Path(config or DEFAULT_CONFIG)
     if any(
@@ -75,12 +78,23 @@ def init(config: str | None) -> None:
             f"A config exists at {path} already. Edit it, or name another with --config."
         )
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.with_name(_SCHEMA_FILE).write_bytes(common.pretty_json(config_schema()) + b"\n")
     if path.suffix == ".json":
-        import msgspec
-
-        path.write_bytes(msgspec.json.format(encode(document.parse(_STARTER.encode())[0])) + b"\n")
+        [starter] = document.parse(_STARTER.encode())
+        path.write_bytes(common.pretty_json({SCHEMA_KEY: f"./{_SCHEMA_FILE}"} | starter) + b"\n")
     else:
-        path.write_text(_STARTER)
+        path.write_text(f"# yaml-language-server: $schema=./{_SCHEMA_FILE}\n{_STARTER}")
     click.echo(
         f"Wrote {path}. Point it at your service, then run `agent-reach check` and `agent-reach start`."
     )
+
+
+@click.command()
+@click.option("--manifest", is_flag=True, help="That of a file under tools_dir.")
+@click.option("--config", hidden=True, expose_value=False)
+@click.option("--json", hidden=True, is_flag=True, expose_value=False)
+def schema(manifest: bool) -> None:
+    """Print the config's JSON Schema, for an editor."""
+    from ..reference.schema import config_schema, manifest_schema
+
+    common.print_json(manifest_schema() if manifest else config_schema())

@@ -24,14 +24,24 @@ PROVIDERS = {
 
 class ModelSettings(Struct, kw_only=True, forbid_unknown_fields=True):
     provider: Literal["openai", "anthropic", "deepseek", "openai_compatible"]
+    """`anthropic` needs the extra `anthropic`, and the others the extra `openai`."""
     model: _Text | None = None
-    default_model: _Text | None = None  # another spelling of `model`
+    """The model's name."""
+    default_model: _Text | None = None
+    """Another spelling of `model`."""
     base_url: _Text | None = None
+    """Left out: the provider's. `openai_compatible` needs one."""
     api_key_env: _Text | None = None
+    """The name of the variable that holds the key. Left out: the provider's usual one; `openai_compatible`
+    then sends none."""
     tool_calls: Literal["native", "text"] = "native"
+    """`text` for a model that has no native tool calls."""
     timeout_ms: Annotated[int, Meta(gt=0, le=2**31)] = 120_000
+    """For each wait, not the whole stream."""
     max_retries: _Retries = 1
-    options: dict[str, Any] = field(default_factory=dict)  # further fields of each request
+    """How often the provider's SDK tries again."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """More fields for each request, such as `temperature`. Anthropic's `max_tokens` is 8,192 unless set."""
 
     def fault(self) -> tuple[str, str] | None:
         """The key that is wrong, and why."""
@@ -47,18 +57,25 @@ class ModelSettings(Struct, kw_only=True, forbid_unknown_fields=True):
 
 class ModelRouterSettings(Struct, kw_only=True, forbid_unknown_fields=True):
     default: ModelSettings
+    """Starts each turn."""
     tools_only: ModelSettings | None = None
+    """Has the rest of a turn that needs a tool."""
     fallback: ModelSettings | None = None
+    """Has the rest of a turn when a model fails."""
 
 
 class IntentParserSettings(Struct, kw_only=True, forbid_unknown_fields=True):
     max_retries: _Retries = 3
+    """How often a model is asked again for a call that can't be read."""
     fallback_contact: Annotated[str, Meta(pattern=r"^[^@\s]+@[^@\s]+$")] | None = None
+    """The mail address that is told when a text waits for review."""
     enable_schema_validation: bool = True
+    """Whether the parser checks arguments early. The call path always validates."""
 
 
 class ReachSettings(Struct, kw_only=True, forbid_unknown_fields=True):
     intent_parser: IntentParserSettings = field(default_factory=IntentParserSettings)
+    """What happens to text whose calls are unreadable or invalid."""
 
 
 def model_entries(

@@ -16,6 +16,8 @@ from . import document
 
 T = TypeVar("T")
 
+SCHEMA_KEY = "$schema"  # how a JSON file tells an editor its schema
+
 
 class Fault(msgspec.Struct, frozen=True, order=True):
     file: str
@@ -179,6 +181,9 @@ def read(path: FilePath, report: Report, contents: dict[FilePath, bytes] | None 
     except document.DocumentError as error:
         report.faults.append(Fault(file.name, error.line, str(error)))
         return []
+    for value in documents:
+        if isinstance(value, dict):
+            value.pop(SCHEMA_KEY, None)
     return [Source(value, file, report, (n,)) for n, value in enumerate(documents) if value is not None]
 
 

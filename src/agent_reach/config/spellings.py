@@ -13,47 +13,75 @@ _ENDPOINT = re.compile(r"([^:/?#]+://[^/?#]*)(.*)", re.DOTALL)
 
 class Auth(Section, kw_only=True):
     type: Literal["service_token", "api_key", "bearer_token", "none"]
+    """`service_token` names a caller's `scope`. `api_key` and `bearer_token` are the backend's credential."""
     scope: Text | None = None
+    """A scope that a caller needs."""
     credential_ref: Text | None = None
+    """A secret reference."""
     token_env: Text | None = None
+    """In place of `credential_ref`: the variable that holds the secret."""
     header: Text | None = None
+    """The header that carries the secret. For `api_key`, it is `X-API-Key` unless named."""
 
 
 class Execution(Section, kw_only=True):
     endpoint: Text | None = None
+    """The whole URL. It makes a backend with the tool's name."""
     method: Text | None = None
+    """The HTTP method. Left out: POST."""
     timeout_ms: Positive | None = None
+    """As the tool's own `timeout_ms`."""
     retry_policy: RetryPolicy | None = None
+    """As the tool's own `retry_policy`."""
 
 
 class _Spelled(ToolKeys, kw_only=True):
     auth: Auth | None = None
+    """The scope that a caller needs, or the backend's credential."""
 
 
 class Capability(_Spelled, kw_only=True):
     capability: Text
+    """The tool's name."""
     idempotent: bool = False
+    """`true` means `effect: idempotent`."""
     endpoint: Text | None = None
+    """The whole URL. Without one, the backend has the capability's name, and instances register. See
+    docs/routing.md#instances."""
     method: Text | None = None
+    """The HTTP method. Left out: POST."""
 
 
 class ToolName(_Spelled, kw_only=True):
     tool_name: Text
+    """The tool's name."""
     parameters: JsonSchema | None = None
+    """A JSON Schema for the arguments, or a bare map of properties."""
     execution: Execution | None = None
+    """Where and how it is called."""
 
 
 class Service(_Spelled, kw_only=True):
     name: Text | None = None
+    """The tool's name."""
     service_name: Text | None = None
+    """Another spelling of `name`."""
     endpoint: Text | None = None
+    """The whole URL. It makes a backend with the tool's name."""
     method: Text | None = None
+    """The HTTP method. Left out: POST."""
     request_schema: JsonSchema | None = None
+    """Another spelling of `input_schema`."""
     response_schema: JsonSchema | None = None
+    """Another spelling of `output_schema`."""
     capabilities: list[str] | None = None
+    """Another spelling of `tags`."""
     health_check: Text | None = None
+    """A path that is probed."""
     health_interval_ms: Positive = 30_000
+    """How often it is probed."""
     retry_policy: Count | RetryPolicy | None = None  # type: ignore[assignment]
+    """As a tool's, or just the number of retries."""
 
 
 class Canonical(NamedTuple):

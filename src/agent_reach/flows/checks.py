@@ -17,11 +17,6 @@ from .tool import FlowTool
 # What a path may start with, and the names that may follow each; None if any.
 Roots = Mapping[str, frozenset[str] | None]
 
-_KEYS_OF_STEPS = (
-    *("backend", "request", "effect", "transform", "retry_policy"),
-    *("fallback", "reconcile", "stream", "completion"),
-)
-
 
 class Checker:
     """Unless `strict`, a backend that is down may yet bring a missing tool."""
@@ -40,7 +35,7 @@ class Checker:
             self._compensation(tool.spec.compensation, tool.source, roots)
 
     def _flow(self, tool: FlowTool, flow: FlowSpec) -> None:
-        for key in filter(tool.source.value.__contains__, _KEYS_OF_STEPS):
+        for key in filter(tool.source.value.__contains__, flow.lacks):
             tool.source.at(key).fault(f"A flow has no `{key}` of its own. Set it on the tool of a step.")
         if tool.spec.output_profile.success_indicator:
             tool.source.at("output_profile", "success_indicator").fault(

@@ -3,14 +3,11 @@
 import asyncio
 from contextlib import suppress
 from time import monotonic
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import urljoin
-
-from msgspec import Meta
 
 from ...cluster.board import CutOff
 from ...config.load import Config
-from ...config.settings import Section, Text
 from ...config.source import Source
 from ...core import verdicts
 from ...core.handler import Effect
@@ -23,7 +20,7 @@ from ...net.message import HttpRequest
 from ..base import Binding, Earlier, Sender
 from ..http.settings import check_url
 from ..importing import Operation
-from ..remote.adapter import FOLLOW_TIMEOUT_S, LIST_TIMEOUT_S, RemoteAdapter, RemoteSettings
+from ..remote.adapter import FOLLOW_TIMEOUT_S, LIST_TIMEOUT_S, RemoteAdapter
 from ..remote.exchange import Failed, exchange
 from .arguments import Arguments
 from .attempt import Attempt, get_task, judged
@@ -31,6 +28,7 @@ from .card import Interface, interface_of, operations_of, read_card
 from .conversations import Conversations, NotOwned
 from .endpoint import Endpoint
 from .protocol import CARD_PATH, Malformed
+from .settings import A2aSettings, RequestSettings
 from .task import Task
 
 _OLD_CARD_PATH = "/.well-known/agent.json"
@@ -38,18 +36,8 @@ _OLD_CARD_PATH = "/.well-known/agent.json"
 _STALE = ("TASK_NOT_FOUND", "UNSUPPORTED_OPERATION", "INVALID_PARAMS")
 
 
-class A2aSettings(RemoteSettings, kw_only=True):
-    endpoint: Text | None = None  # in place of the URL that the card names
-    refresh_ms: Annotated[int, Meta(ge=50, le=2**40)] = 60_000
-
-
-class RequestSettings(Section, kw_only=True):
-    skill: Text | None = None
-
-
 class A2aAdapter(RemoteAdapter):
     settings_type = A2aSettings
-    lacks = (*RemoteAdapter.lacks, "instances", "lease_ms", "health_check")
 
     def __init__(self, name: str, settings: A2aSettings, source: Source, config: Config) -> None:
         super().__init__(name, settings, source, config)

@@ -27,11 +27,19 @@ _CONTENT_TYPES = {
 
 class RequestSettings(Section, kw_only=True):
     method: Text | None = None
+    """Left out, GET for a read with only a path, and POST otherwise."""
     path: str = ""
+    """Follows the base URL. Each `{name}` becomes one encoded segment; `.` and `..` are refused."""
     query: list[Text] | dict[str, Any] = field(default_factory=dict)
+    """A list of argument names, or a map of parameters to values and paths. A list value repeats its name,
+    and an object gives `name[key]`."""
     headers: dict[str, Any] = field(default_factory=dict)
+    """A map of headers to values and paths. A value with a line break is refused."""
     body: Any = UNSET
+    """Any value, with paths. `$.items` sends that argument alone, such as a bare array. Left out: the
+    arguments that nothing else names."""
     encoding: Literal["json", "form", "text"] = "json"
+    """The form of the body."""
 
 
 def method_of(spec: ToolSpec) -> str:

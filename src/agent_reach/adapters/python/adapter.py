@@ -22,9 +22,13 @@ from .runner import Runner
 
 
 class PythonSettings(BackendSettings, kw_only=True):
-    module: Text | None = None  # left out: the functions that the program gave the gateway
-    functions: list[Text] = field(default_factory=list)  # to import although they have no @tool
-    max_streams: Positive = 1_000  # a generator may take a thread
+    module: Text | None = None
+    """A `.py` file, or a dotted name. The file's folder, or else the config's, joins the end of `sys.path`.
+    Left out: the functions that the program gave the gateway."""
+    functions: list[Text] = field(default_factory=list)
+    """Further functions of the module, which have no `@tool`."""
+    max_streams: Positive = 1_000
+    """Open streams, each of which may take a thread."""
     prefix: bool = True
     include: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
@@ -33,6 +37,7 @@ class PythonSettings(BackendSettings, kw_only=True):
 
 class RequestSettings(Section, kw_only=True):
     function: Text
+    """The function's name."""
 
 
 class PythonAdapter(Adapter):

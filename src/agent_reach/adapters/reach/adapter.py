@@ -33,6 +33,7 @@ _RESEND_AFTER_S = (0.02, 0.2, 1)
 
 class RequestSettings(Section, kw_only=True):
     tool: Text
+    """The peer's name for the tool. Without `request`, it is the tool's own name."""
 
 
 class ReachAdapter(RemoteAdapter):

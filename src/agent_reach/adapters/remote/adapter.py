@@ -31,8 +31,13 @@ _MAX_BACKOFF_S = 3
 
 
 class RemoteSettings(HttpSettings, kw_only=True):
+    # The keys of an HTTP backend that mean nothing here.
+    lacks: ClassVar[tuple[str, ...]] = ("forward_headers", "idempotency_header")
+
     refresh_ms: Annotated[int, Meta(ge=50, le=2**40)] = 5_000
+    """How often its list of tools is read. While that fails, the last list stays."""
     start_wait_ms: Count = 3_000
+    """How long the gateway's start waits for the first list. A backend that is down fails no start."""
     prefix: bool = True
     include: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
@@ -42,11 +47,9 @@ class RemoteSettings(HttpSettings, kw_only=True):
 class RemoteAdapter(HttpAdapter):
     follows = reports_progress = True
     tells_acceptance = False
-    # The keys of an HTTP backend that mean nothing here.
-    lacks: ClassVar[tuple[str, ...]] = ("forward_headers", "idempotency_header")
 
     def __init__(self, name: str, settings: RemoteSettings, source: Source, config: Config) -> None:
-        for key in source.value.keys() & self.lacks:
+        for key in source.value.keys() & settings.lacks:
             source.at(key).fault(f"A backend of type {settings.type} has no `{key}`. Remove it.")
         if not settings.url and not settings.instances:
             raise SpecError(f"A backend of type {settings.type} needs a `url`. Add it.")

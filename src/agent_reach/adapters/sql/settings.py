@@ -35,13 +35,21 @@ _FORMS = "Write it like sqlite:///stock.db, postgresql://user@host/database or m
 
 class SqlSettings(BackendSettings, kw_only=True):
     url: Text
+    """`sqlite:///relative.db`, `sqlite:////absolute.db`, `postgresql://user@host/name` or
+    `mysql://user@host/name`. Or a secret reference, and only then may it hold a password."""
     password: Text | None = None
-    max_concurrency: Positive = 10  # each call in flight holds a connection
+    """A secret reference. It is read again after a failed login."""
+    max_concurrency: Positive = 10
+    """Calls at once, and so connections."""
     connect_timeout_ms: Positive = 4_000
+    """How long a connection may take to open."""
     max_rows: Positive | None = None
+    """A longer result is cut, and a warning says so. Left out: 100,000, and 1,000 for free-form SQL."""
     allow_hosts: list[Text] = field(default_factory=list)
+    """Further hosts and ranges that it may reach. See docs/egress.md#hosts."""
 
     free_form: Literal["read", "write"] | None = None
+    """Adds tools that take a caller's own SQL. See docs/sql.md#free-form-sql."""
     prefix: bool = True
     include: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
@@ -50,8 +58,11 @@ class SqlSettings(BackendSettings, kw_only=True):
 
 class RequestSettings(Section, kw_only=True):
     sql: Text | None = None
-    free_form: Literal["statement", "describe"] | None = None  # marks the tools that `free_form` brings
+    """One statement. `:name` takes the argument of that name, as a value."""
+    free_form: Literal["statement", "describe"] | None = None
+    """Marks the tools that the backend's `free_form` brings."""
     max_rows: Positive | None = None
+    """Replaces the backend's `max_rows`."""
 
 
 class Target(NamedTuple):

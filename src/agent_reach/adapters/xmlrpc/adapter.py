@@ -22,8 +22,12 @@ from . import messages
 
 class RequestSettings(Section, kw_only=True):
     method: Text
-    params: list[Any] | None = None  # left out: the arguments, as one struct
+    """The method's name."""
+    params: list[Any] | None = None
+    """Its parameters in order: paths, fixed values, or structs and arrays of both. One that finds nothing is
+    left out at the end, and is `<nil/>` elsewhere. Left out, the arguments go as one struct."""
     types: dict[str, Literal["dateTime.iso8601", "double"]] = field(default_factory=dict)
+    """For arguments whose JSON doesn't show their type. A time with a zone is sent in UTC."""
 
 
 class XmlRpcAdapter(HttpAdapter):
