@@ -178,6 +178,7 @@ class Gateway:
         if unknown := self.config.published.unknown:  # it might serve a tool that was taken down
             raise StoreUnavailable(f"This node has never read its database, so it can't start: {unknown}.")
         if self.config.store.shared:
+            await asyncio.to_thread(self.config.store.open_all)
             await self.callers.stored.refresh()
 
     async def reload(self) -> None:

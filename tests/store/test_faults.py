@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 
 from agent_reach import Gateway
@@ -160,3 +161,17 @@ async def test_a_node_whose_clock_is_a_day_ahead_ends_no_lease_and_no_guard(
             assert "is still running" in (await ahead.call("pay")).error.message
             gate.open()
             assert (await running).ok and (await ahead.call("pay")).error.code == "possible_duplicate"
+
+
+async def test_after_a_newer_version_has_migrated_an_older_node_goes_on_and_none_starts(
+    tmp_path, backend, postgres
+):
+    url, callers = postgres.new_database(), {"bot": {"budget": {"amount": 1, "period": "day"}}}
+    config = node_config(tmp_path, "a", url, backend, PAY | {"cost": 1}, callers=callers)
+    async with Gateway.from_config(config, caller="bot") as older:
+        with psycopg.connect(url, autocommit=True) as newer:
+            newer.execute("UPDATE reach_budgets._version SET number = number + 1")
+        assert (await older.call("pay")).ok
+    with pytest.raises(StoreUnavailable, match="reach_budgets was written by a newer"):
+        async with Gateway.from_config(config):
+            pass

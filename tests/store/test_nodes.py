@@ -129,9 +129,10 @@ def test_a_node_that_was_paused_past_its_lease_sends_nothing(tmp_path, backend, 
         ("mysql://reach:hunter2@127.0.0.1/reach", "must give a URL like"),
         ("postgresql://reach:hunter2%zz@127.0.0.1/reach", "percent-encoded"),
         ("postgresql://reach:p@hunter2@127.0.0.1/reach", "percent-encoded"),
+        ("postgresql://127.0.0.1:hunter2/x@127.0.0.1/reach", "percent-encoded"),
         ("postgresql://reach:hunter2@127.0.0.1:{port}/reach", "Connection refused"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_check_warns_of_a_database_that_cannot_be_used(tmp_path, url, said):
     write_config(tmp_path, {"store": {"database": "env:URL"}})

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -149,3 +150,22 @@ class Redis(Server):
     def command(self):
         address = ["--bind", "127.0.0.1", "--port", str(self.port)]
         return [program("redis-server"), *address, "--save", "", *self._arguments]
+
+
+class Pooler(Server):
+    """PgBouncer, before the PostgreSQL of `url`."""
+
+    user = Postgres.user
+    crash_signal = signal.SIGKILL
+
+    def __init__(self, url, mode="session", size=20):
+        super().__init__()
+        port = urlsplit(url).port
+        self.url = url.replace(f":{port}/", f":{self.port}/")
+        self._config = f"""[databases]\n* = host=127.0.0.1 port={port} user=reach\n[pgbouncer]
+listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any
+pool_mode = {mode}\ndefault_pool_size = {size}\n"""
+
+    def command(self):
+        (self.folder / "pooler.ini").write_text(self._config)
+        return [program("pgbouncer"), "pooler.ini"]

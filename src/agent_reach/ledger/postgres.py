@@ -124,10 +124,10 @@ class _Lease:
         """Its number on the server. It blocks."""
         with self._guard:
             if self._session and self._session.is_open():
-                return self._session.wire.info.backend_pid
+                return self._session.number
         self.end()
         self._session = session = self._connect()
-        return session.wire.info.backend_pid
+        return session.number
 
     def renewed(self, asked: float) -> None:
         if self._until and not self.holds:

@@ -25,6 +25,10 @@ class InDoubt(StoreUnavailable):
     """A commit was asked for and no answer came. It may have happened, or may still happen."""
 
 
+class Unfit(StoreUnavailable):
+    """The store answers, and can't serve this gateway. Waiting won't mend that."""
+
+
 class Cursor(Protocol):
     @property
     def rowcount(self) -> int: ...
@@ -67,7 +71,7 @@ class Engine(Protocol):
 def pending(name: str, migrations: Migrations, version: int) -> list[str]:
     """The statements that a database at this version has yet to run."""
     if version > len(migrations):
-        raise StoreUnavailable(f"{name} was written by a newer Agent-Reach. Upgrade this one")
+        raise Unfit(f"{name} was written by a newer Agent-Reach. Upgrade this one")
     return [statement for migration in migrations[version:] for statement in migration]
 
 

@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .database import Database, Engine, Migrations
+from .database import Database, Engine, Migrations, StoreUnavailable, Unfit
 from .lock import exclusively, take_file
 from .sqlite import SqliteFile
 
 if TYPE_CHECKING:
     from .postgres.pool import Pool
+    from .postgres.schema import Schema
 
 
 class Store:
@@ -25,6 +26,7 @@ class Store:
         self.folder = folder
         self.shared = url is not None  # with other machines, so files and their locks say nothing
         self.pool: Pool | None = None
+        self._schemas: dict[str, Schema] = {}
         # The time that all nodes agree on. Leases and due times are read from it.
         self.now: Callable[[], float] = time.time
         if url:
@@ -51,7 +53,18 @@ class Store:
             return SqliteFile(self.folder / f"{name}.db", migrations, setup)
         from .postgres.schema import Schema
 
-        return Schema(self.pool, name, migrations, serial, setup)
+        self._schemas[name] = schema = Schema(self.pool, name, migrations, serial, setup)
+        return schema
+
+    def open_all(self) -> None:
+        """Migrates now, so that a node which could never write doesn't start. It blocks. Raises `Unfit`."""
+        try:
+            for schema in list(self._schemas.values()):
+                schema.open()
+        except Unfit:
+            raise
+        except StoreUnavailable:  # each is opened when it is first used
+            pass
 
     def locked(self, name: str, wait_s: float) -> AbstractAsyncContextManager[None]:
         """A lock among all processes and nodes, for under a minute's work. Raises `StoreUnavailable`."""

@@ -39,6 +39,8 @@ class Pool:
         self._guard = threading.Lock()
         self._idle: list[Session] = []  # the last used is last
         self._outage: str | None = None
+        self._is_vetted = False
+        self.current: set[tuple[str, int]] = set()  # the schemas that were found at our version
         self._probe: threading.Thread | None = None
         self._probed = -inf
         self._offset = time.time() - monotonic()
@@ -124,6 +126,8 @@ class Pool:
     def _connect(self) -> Session:
         try:
             session = Session(self._url())
+            if session.is_pooled and not self._is_vetted:
+                self._vet_pooler(session)
         except psycopg.Error as error:
             self._outage = describe(error)
             raise StoreUnavailable(self._outage) from None
@@ -131,6 +135,17 @@ class Pool:
             raise StoreUnavailable(str(error).rstrip(".")) from None
         self._outage = None
         return session
+
+    def _vet_pooler(self, first: Session) -> None:
+        """In transaction mode, a second client gets the first one's connection, and is refused for it."""
+        try:
+            Session(self._url()).close()
+        except Silent:  # it has no second connection to give just now
+            return
+        except BaseException:
+            first.close()
+            raise
+        self._is_vetted = True
 
     def _read_clock(self, session: Session) -> None:
         asked = monotonic()
@@ -147,7 +162,7 @@ class Pool:
         try:
             other = self._reuse("") or self.new_session()
             other.wire.on_silence = give_up
-            other.execute(_END_STALLED, [waiting.wire.info.backend_pid])
+            other.execute(_END_STALLED, [waiting.number])
         except (psycopg.Error, StoreUnavailable) as error:
             if other:
                 other.close()

@@ -46,7 +46,6 @@ class Schema:
         self._migrations = migrations
         self._serial = serial
         self._setup = setup
-        self._is_current = False
 
     def exists(self) -> bool:
         return True
@@ -70,12 +69,16 @@ class Schema:
         with self._session(_READ_PATIENCE_S) as session:
             return work(session)
 
-    @contextmanager
-    def _session(self, patience_s: float) -> Iterator[Session]:
-        if not self._is_current:
+    def open(self) -> None:
+        """Once for a process, which so goes on beside a newer version that migrates the schema later."""
+        if (version := (self._name, len(self._migrations))) not in self._pool.current:
             with self._pool.session(self._name, inf) as session:
                 self._migrate(session)
-            self._is_current = True
+            self._pool.current.add(version)
+
+    @contextmanager
+    def _session(self, patience_s: float) -> Iterator[Session]:
+        self.open()
         with self._pool.session(self._name, patience_s) as session:
             session.enter(self._name)
             yield session

@@ -11,7 +11,7 @@ from psycopg.adapt import AdaptersMap, Dumper, Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow
 
-from ..database import Cursor, StoreUnavailable
+from ..database import Cursor, StoreUnavailable, Unfit
 from .dialect import escaped, translate, unescaped
 
 T = TypeVar("T")
@@ -32,6 +32,9 @@ _SETTINGS = """SET default_transaction_isolation = 'read committed'; SET lock_ti
     SET enable_seqscan = off; SET idle_session_timeout = 0;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'"""
+# A pooler makes up the number that a client is told at the start. One in session mode resets the mark.
+_IDENTIFY = "SELECT pg_backend_pid(), current_setting('agent_reach.taken', true)"
+_MARK = "SET agent_reach.taken = yes"
 _ADDRESS = re.compile(r"^.*(connection to server .*? failed|connection failed): (FATAL: +)?")
 
 
@@ -101,7 +104,8 @@ class Session:
             given = conninfo_to_dict(url) if url.startswith(("postgresql://", "postgres://")) else None
         except psycopg.Error:  # its message would quote the password
             given = None
-        if given is None or "@" in str(given.get("host", "")):
+        # What follows an @ or a / in a password is taken for these, and errors would quote it.
+        if given is None or any("@" in str(given.get(part)) for part in ("host", "port", "dbname")):
             raise StoreUnavailable(
                 "store.database must give a URL like postgresql://USER:PASSWORD@HOST/DATABASE, "
                 "with any @ : / % or space in the password percent-encoded"
@@ -117,8 +121,16 @@ class Session:
         self.used = monotonic()
         try:
             if self.wire.info.parameter_status("server_encoding") != "UTF8":
-                raise StoreUnavailable("store.database can't hold every text. Create it with ENCODING 'UTF8'")
-            self.wire.execute(_SETTINGS)
+                raise Unfit("store.database can't hold every text. Create it with ENCODING 'UTF8'")
+            [(number, is_taken)] = self.wire.execute(_IDENTIFY, prepare=False)
+            if is_taken:
+                raise Unfit(
+                    "store.database names a pooler that shares a connection among its clients. "
+                    "Put it in session mode, with DISCARD ALL as its reset, or connect directly"
+                )
+            self.number: int = number  # of its process on the server
+            self.is_pooled = number != self.wire.info.backend_pid
+            self.wire.execute(f"{_MARK}; {_SETTINGS}")
         except BaseException:
             self.close()
             raise

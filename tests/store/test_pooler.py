@@ -1,0 +1,35 @@
+"""Nodes that reach PostgreSQL through PgBouncer."""
+
+import asyncio
+
+import pytest
+
+from agent_reach import Gateway
+from agent_reach.store.database import StoreUnavailable
+
+from support.backend import Gate, eventually
+from support.gateways import tool
+from support.servers import Pooler
+from support.stores import node_config
+
+PAY = tool("pay", "POST", "/pay", effect="write")
+
+
+async def test_in_session_mode_no_node_takes_another_for_dead(tmp_path, backend, postgres):
+    backend.script("/pay", gate := Gate())
+    with Pooler(postgres.new_database()) as pooler:
+        a, b = (Gateway.from_config(node_config(tmp_path, n, pooler.url, backend, PAY)) for n in "ab")
+        async with a, b:
+            running = asyncio.create_task(a.call("pay"))
+            await eventually(lambda: backend.seen)
+            twin = await b.call("pay")
+            gate.open()
+            assert (await running).ok and "is still running" in twin.error.message
+
+
+async def test_transaction_mode_is_refused(tmp_path, backend, postgres):
+    with Pooler(postgres.new_database(), "transaction") as pooler:
+        gateway = Gateway.from_config(node_config(tmp_path, "a", pooler.url, backend, PAY))
+        with pytest.raises(StoreUnavailable, match="session mode"):
+            async with gateway:
+                pass
