@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, Protocol
 
@@ -90,8 +89,8 @@ class Fleet:
                 await self._cluster.announce(self._topic, [id, registration])
 
     async def _post(self, id: str, registration: Registration | None) -> None:
-        """For the processes that start later."""
-        entry = json.encode([time.time() + self.lease_ms / 1000, registration]) if registration else None
+        """For the processes that start later. It holds no time, since their clocks may disagree."""
+        entry = json.encode(registration) if registration else None
         await self._cluster.board.write(self._key, {id: entry}, self.lease_ms)
 
     def _hear(self, message: list[Any]) -> None:
@@ -104,9 +103,8 @@ class Fleet:
     async def _catch_up(self) -> set[str]:
         [entries] = await self._cluster.board.read(self._key)
         for id, entry in entries.items():
-            ends, registration = json.decode(entry, type=tuple[float, Registration])
-            if ends > time.time() and id not in self._leases:
-                self._adopt(id, registration)
+            if id not in self._leases:
+                self._adopt(id, json.decode(entry, type=Registration))
         return set(entries)
 
     async def _restore(self, _: None) -> None:

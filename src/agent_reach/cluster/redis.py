@@ -7,12 +7,13 @@ from contextlib import suppress
 from math import inf
 from time import monotonic
 from typing import Any
+from urllib.parse import urlsplit
 
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.client import Pipeline, PubSub
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
 from ..core.renewing import Unavailable
 from .board import EVERYONE, Board, CutOff, Fields, Key
@@ -43,7 +44,7 @@ class RedisBoard(Board):
         super().__init__()
         self.reachable_since = inf
         self._url = url
-        self._channels = ""
+        self._channels = self._run_id = ""
         self._redis: Redis | None = None
         self._owed: set[Key] = set()  # entries that missed a change, and so must not be believed
         self._tried = asyncio.Event()
@@ -55,28 +56,32 @@ class RedisBoard(Board):
         await self._tried.wait()
 
     async def _stay_connected(self, id: str) -> None:
+        said = ""
         while True:
             try:
                 await self._connected(id)
-            except (*_TROUBLES, Unavailable, ValueError) as error:
-                if not self._tried.is_set() or self._redis:
-                    reason = "store.redis is not a redis:// URL" if type(error) is ValueError else repr(error)
-                    log.error("Redis can't be reached, so limits are this process's own for now: %s", reason)
+            except Exception as error:
+                if (reason := _describe(error)) != said or self._redis:
+                    log.error("Redis can't be used, so limits are this process's own for now: %s", reason)
+                said = reason
             self._redis, self.reachable_since = None, inf
             self._tried.set()
             await asyncio.sleep(_RETRY_S)
 
     async def _connected(self, id: str) -> None:
+        url = await asyncio.to_thread(self._url)
+        if url.count("@") != urlsplit(url).netloc.count("@") and not url.startswith("unix:"):
+            raise ValueError  # a part of the password would be dialled, and logged
         # The library's own retries would hold a call up, and could draw tokens twice.
-        pool = BlockingConnectionPool.from_url(
-            await asyncio.to_thread(self._url), max_connections=32, retry=Retry(NoBackoff(), 0)
-        )
+        pool = BlockingConnectionPool.from_url(url, max_connections=32, retry=Retry(NoBackoff(), 0))
         # Channels are the server's, where keys are a database's.
         self._channels = f"reach:{pool.connection_kwargs.get('db', 0)}:"
         async with Redis.from_pool(pool) as redis, redis.pubsub() as messages:
             async with asyncio.timeout(3 * _TIMEOUT_S):
                 await messages.subscribe(self._channels + EVERYONE, self._channels + id)
                 await self._beat(redis, messages)
+                with suppress(ResponseError):  # its user may not ask
+                    self._run_id = str((await redis.info("server")).get("run_id", ""))[:8]
             if self._tried.is_set():
                 await self._pay_debts(redis)
                 await asyncio.sleep(2 * _RETRY_S)  # for the others to pay theirs
@@ -96,7 +101,7 @@ class RedisBoard(Board):
             self._owed -= owed
             try:
                 async with asyncio.timeout(3 * _TIMEOUT_S):
-                    await redis.unlink(*map(_name, owed))
+                    await redis.unlink(*map(self._name, owed))
             except _TROUBLES:
                 self._owed |= owed
                 raise
@@ -134,9 +139,13 @@ class RedisBoard(Board):
             self._owed.update(changed)
         raise CutOff("Redis can't be reached.")
 
+    def _name(self, key: Key) -> str:
+        """A server that starts from a snapshot, or a promoted replica, holds outdated entries."""
+        return f"reach:{self._run_id}:{key[0]}:{key[1]}"
+
     async def read(self, *keys: Key) -> list[Fields]:
         size = 3 * _BYTES_PER_S if keys[0][0] == "result" else 0
-        entries = await self._run(lambda p: [p.hgetall(_name(key)) for key in keys], size=size)
+        entries = await self._run(lambda p: [p.hgetall(self._name(key)) for key in keys], size=size)
         return [{name.decode(): value for name, value in entry.items()} for entry in entries]
 
     async def write(
@@ -145,17 +154,18 @@ class RedisBoard(Board):
         def commands(pipeline: Pipeline) -> None:
             for name, value in fields.items():
                 command = ("HDEL",) if value is None else ("HSETNX" if keep else "HSET", value)
-                pipeline.execute_command(command[0], _name(key), name, *command[1:])
-            pipeline.pexpire(_name(key), ttl_ms)
+                pipeline.execute_command(command[0], self._name(key), name, *command[1:])
+            pipeline.pexpire(self._name(key), ttl_ms)
 
         await self._run(commands, key, size=sum(len(value or b"") for value in fields.values()))
 
     async def drop(self, *keys: Key) -> None:
-        await self._run(lambda pipeline: pipeline.unlink(*map(_name, keys)), *keys)
+        await self._run(lambda pipeline: pipeline.unlink(*map(self._name, keys)), *keys)
 
     async def draw(self, bucket: str, per_second: float, burst: float, wanted: int) -> tuple[int, float]:
         arguments = per_second, burst, wanted, min(int(burst / per_second * 1000) + 1000, 2**40)
-        [(given, wait)] = await self._run(lambda p: p.eval(_DRAW, 1, _name(("bucket", bucket)), *arguments))
+        name = self._name(("bucket", bucket))
+        [(given, wait)] = await self._run(lambda pipeline: pipeline.eval(_DRAW, 1, name, *arguments))
         return given, float(wait)
 
     async def send(self, to: str, message: bytes) -> int:
@@ -169,5 +179,13 @@ class RedisBoard(Board):
                 await asyncio.wait([self._keeping], timeout=_RETRY_S)
 
 
-def _name(key: Key) -> str:
-    return f"reach:{key[0]}:{key[1]}"
+def _describe(error: Exception) -> str:
+    """Without a command's arguments, which may be a password or a caller's data."""
+    if isinstance(error, (*_TROUBLES, Unavailable)):
+        said = str(error).rpartition("caused error: ")[2].partition(", with args")[0]
+        advice = " Set its maxmemory-policy to volatile-lru." if "maxmemory" in said else ""
+        return (said or "it doesn't answer") + advice
+    return (
+        "store.redis must give a URL like redis://:PASSWORD@HOST/0, with any @ : / ? # or % in the password "
+        "percent-encoded, and only redis-py's options. TLS takes rediss://"
+    )
