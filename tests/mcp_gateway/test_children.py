@@ -177,7 +177,7 @@ async def test_a_changed_definition_is_logged_and_a_pinned_one_withheld_until_ac
     assert (await restart(honest, pin=True)) == ({"up.echo"}, "")
     assert (await restart(changed, pin=True, accept=[said.split("add '")[1][:39]]))[0] == {"up.echo"}
     assert (await restart(changed, definition("extra"), pin=["echo"]))[0] == {"up.echo", "up.extra"}
-    (tmp_path / ".reach/mcp/up.json").write_text("{")
+    (tmp_path / ".reach/mcp.db").write_text("{" * 1000)
     assert (await restart(changed, pin=True))[0] == set()
 
 

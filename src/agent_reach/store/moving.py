@@ -13,8 +13,8 @@ _UNFINISHED_FILE = "move-unfinished"
 
 
 def is_unmoved(folder: Path) -> bool:
-    """Whether it holds what nodes must not start without: calls that guard, keys, secrets or work."""
-    held = ("ledger.db", "access.db", "vault.db", "work.db", "published")
+    """Whether it holds what nodes must not start without: calls that guard, keys, secrets, work or pins."""
+    held = ("ledger.db", "access.db", "vault.db", "work.db", "mcp.db", "published")
     if (folder / MOVED_FILE).exists():
         return (folder / _UNFINISHED_FILE).exists()
     return any((folder / name).exists() for name in held)

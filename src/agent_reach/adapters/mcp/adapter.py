@@ -57,7 +57,7 @@ class McpAdapter(Adapter):
         self.instances = [Instance(name, 1, settings)]
         self.capabilities: Json = {}  # the server's
         self.on_list_change: list[ListChange] = []  # of prompts or resources
-        self._catalog = Catalog(name, settings, config.state_dir, self.warn)
+        self._catalog = Catalog(name, settings, config.store, self.warn)
         # Everyone sees the tools of the home session, so a caller may own it only if there is no other.
         has_stored_keys = config.store.shared or (config.state_dir / STORED_KEYS_FILE).exists()  # or may have
         others = len(config.callers) > 1 or config.issuers or has_stored_keys
@@ -98,7 +98,7 @@ class McpAdapter(Adapter):
             params = {"name": name, "arguments": request.arguments, "_meta": meta}
             timeout_s, deadline = request.attempt_timeout_s, request.deadline
             call = Call("tools/call", params, timeout_s, request.peer, deadline=deadline, is_write=is_write)
-            call.marked = marked
+            call.marked, call.last_check = marked, request.last_check
             if is_write:
                 # Its attempt outlasts the timeout, for a late answer. It must not be sent in that time.
                 now = monotonic()

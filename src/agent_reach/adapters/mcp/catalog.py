@@ -1,21 +1,19 @@
 """A server's tool definitions: what changed, what is pinned, and the operations that they make."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from hashlib import sha256
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from ...core import jsontext
 from ...core.caller import wildcards
 from ...core.handler import Effect
 from ...core.peer import Json
-from ...core.state import make_state_dir
 from ...schema.validation import InvalidSchema, Schema
+from ...store.database import Connection, Engine, StoreUnavailable
+from ...store.store import Store
 from ..importing import Operation
 from .protocol import part
 from .settings import McpSettings
@@ -23,15 +21,21 @@ from .settings import McpSettings
 # All that a model reads, or that decides how a tool is called.
 _PINNED_KEYS = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 
+_MIGRATIONS = [["CREATE TABLE accepted (backend TEXT PRIMARY KEY, definitions BLOB NOT NULL)"]]
+_SAVE = "INSERT INTO accepted VALUES (?1, ?2) ON CONFLICT (backend) DO UPDATE SET definitions = ?2"
+
 
 class Catalog:
-    """The definitions last accepted are kept in the state folder, so a change shows across a restart."""
+    """The definitions last accepted are in the store, so a change shows across restarts and nodes.
+
+    `recall` and `update` block.
+    """
 
     def __init__(
-        self, backend: str, settings: McpSettings, state_dir: Path, warn: Callable[[str], None]
+        self, backend: str, settings: McpSettings, store: Store, warn: Callable[[str], None]
     ) -> None:
         self._backend = backend
-        self._file = state_dir / "mcp" / f"{quote(backend, safe='')}.json"
+        self._store = store
         self._accept = settings.accept
         self._pins = bool(settings.pin)
         self._pinned = wildcards(["*"] if settings.pin is True else settings.pin or []).fullmatch
@@ -39,19 +43,49 @@ class Catalog:
         self._accepted: dict[str, Json] | None = None  # None until the first listing ever
         self.served: dict[str, Json] = {}
         self.withheld: list[str] = []
+        self.awaits_store = False  # the last update should be made again soon
+
+    @contextmanager
+    def _engine(self) -> Iterator[Engine]:
+        engine = self._store.engine("mcp", _MIGRATIONS)
+        try:
+            yield engine
+        finally:
+            if not self._store.shared:
+                engine.close()
+
+    def _stored(self, connection: Connection) -> dict[str, Json] | None:
+        found = connection.execute("SELECT definitions FROM accepted WHERE backend = ?", [self._backend])
+        return next((dict(_usable(jsontext.decode(text, 300))) for (text,) in found.fetchall()), None)
 
     def recall(self) -> None:
         try:
-            self.served = self._accepted = dict(_usable(jsontext.decode(self._file.read_bytes(), 300)))
-        except FileNotFoundError:
-            pass
-        except (OSError, ValueError, TypeError) as error:
+            with self._engine() as engine:
+                self._accepted = engine.read(self._stored) if engine.exists() else None
+            self.served = self._accepted or {}
+        except StoreUnavailable as error:
             if self._pins:
                 self._accepted = {}
-                self._warn(f"The pins in {self._file} can't be read ({error}). Restore or delete the file.")
+                self._warn(f"Pinned tools of {self._backend!r} are withheld until this can be read: {error}.")
 
     def update(self, listed: list[Any]) -> None:
-        before, served, withheld = self._accepted, {}, []
+        def compare_and_save(connection: Connection) -> None:
+            accepted = self._compare(before := self._stored(connection), listed)
+            if accepted != before:
+                connection.execute(_SAVE, (self._backend, jsontext.encode(list(accepted.values()))))
+
+        try:
+            with self._engine() as engine:
+                engine.write(compare_and_save)
+            self.awaits_store = False
+        except StoreUnavailable as error:
+            self._compare(self._accepted, listed)
+            self.awaits_store = self._pins and self._store.shared
+            if self._pins:
+                self._warn(f"The pins of {self._backend!r} can't be stored: {error}.")
+
+    def _compare(self, before: dict[str, Json] | None, listed: list[Any]) -> dict[str, Json]:
+        served, withheld = {}, []
         for name, definition in _usable(listed, self._warn):
             old = before.get(name) if before is not None else definition
             if old != definition:
@@ -70,22 +104,10 @@ class Catalog:
             served[name] = definition
         self.served, self.withheld = served, withheld
         self._accepted = {name: old for name, old in (before or {}).items() if self._is_pinned(name)} | served
-        if self._accepted != before:
-            self._save(list(self._accepted.values()))
+        return self._accepted
 
     def _is_pinned(self, name: str) -> bool:
         return bool(self._pinned(name) or self._pinned(f"{self._backend}.{name}"))
-
-    def _save(self, definitions: list[Json]) -> None:
-        try:
-            make_state_dir(self._file.parent.parent)
-            self._file.parent.mkdir(exist_ok=True)
-            draft = self._file.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(jsontext.encode(definitions))
-            draft.replace(self._file)
-        except OSError as error:
-            if self._pins:
-                self._warn(f"The pins won't survive a restart: {error}. Make state_dir writable.")
 
     def effect(self, name: str) -> Effect:
         hints = part(self.served.get(name, {}), "annotations")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .adapter import McpAdapter
 
 _POLL_S = 60  # for a server that can't announce a change, and to learn that one has gone
+_STORE_RETRY_S = 2
 
 
 class ToolSync:
@@ -59,7 +60,7 @@ class ToolSync:
                 backend.trouble = None
                 self._tried.set()
                 # A child that is working on a call may be unable to answer, and is not down for that.
-                while not await within(_POLL_S, self.stale):
+                while not await within(_STORE_RETRY_S if self._catalog.awaits_store else _POLL_S, self.stale):
                     if not (self._settings.command and self._pool.busy(self._pool.home)):
                         break
                 if (link := session.link).ended.is_set():
@@ -118,7 +119,7 @@ class ToolSync:
             self._catalog.update(listed)
             return list(self._catalog.operations())
 
-        if listed != self._listed:
+        if listed != self._listed or self._catalog.awaits_store:
             self._import(await asyncio.to_thread(update))
             self._listed = listed
         return monotonic() - began
