@@ -138,3 +138,33 @@ def test_check_warns_of_a_database_that_cannot_be_used(tmp_path, url, said):
     write_config(tmp_path, {"store": {"database": "env:URL"}})
     done = cli("check", cwd=tmp_path, env={"URL": url.format(port=free_port())})
     assert done.returncode == 0 and said in done.stdout and "hunter2" not in done.stdout + done.stderr
+
+
+def test_a_keyless_repeat_waits_for_the_call_of_a_silent_node(tmp_path, backend, postgres):
+    """Its caller has given up on that node, which can't note it. The effect is assumed, so twins may run."""
+    url, assumed = postgres.new_database(), tool("pay", "POST", "/pay")
+    configs = [
+        node_config(tmp_path, name, url, backend, assumed, ledger={"lease_ms": 600_000}) for name in "ab"
+    ]
+    backend.script("/pay", Gate())
+    with (
+        serve(configs[0]) as silent,
+        serve(configs[1]) as other,
+        ThreadPoolExecutor() as pool,
+        psycopg.connect(url, autocommit=True) as database,
+    ):
+        pool.submit(silent.invoke, "pay")
+        wait_until(lambda: backend.seen)
+        silent.process.send_signal(signal.SIGSTOP)
+        try:
+            unheard = (
+                "SELECT 1 FROM reach_ledger.owners WHERE alive_until < date_part('epoch', now()) + 597.9"
+            )
+            wait_until(lambda: database.execute(unheard).fetchone())
+            assert code(other.invoke("pay", timeout_ms=300)) == "in_progress"
+            assert other.invoke("pay", {"another": 1})["ok"]
+            repeat = pool.submit(other.invoke, "pay")
+        finally:
+            silent.process.kill()
+        assert code(repeat.result()) == "outcome_unknown"
+    assert len(backend.seen) == 2

@@ -1,5 +1,6 @@
 """A call on its way down the path."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta, Struct
@@ -92,6 +93,7 @@ class InvocationRequest(CallOptions):
     listen_s: float = 0.0  # the part of that time after the caller has been answered
     emitter: Emitter | None = None  # takes this attempt's chunks, if the tool streams
     instance: Any = None  # the backend instance chosen for this attempt
+    last_check: Callable[[], None] | None = None  # call it once connected; let what it raises pass
 
     @property
     def credential_wait_s(self) -> float:

@@ -13,13 +13,14 @@ from time import monotonic
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from ..store.database import Connection, InDoubt, StoreUnavailable
 from ..store.postgres.dialect import escaped
 from ..store.postgres.session import Session
 from ..store.store import Store
 from .row import Row
-from .table import CHANGING, COLUMNS, FIELDS, LedgerTable, all_values, changed_values, guarded
+from .table import CHANGING, COLUMNS, FIELDS, UNFINISHED, LedgerTable, all_values, changed_values, guarded
 
 _ROWS_PER_STATEMENT = 256  # each may take one of the server's locks
 _BYTES_PER_STATEMENT = 8 * 2**20
@@ -43,6 +44,17 @@ def _dead(me: str, lease_s: str) -> str:
         ELSE {_NOW} > {_STARTED} + {lease_s} END"""
 
 
+def _silent(me: str, lease_s: str) -> str:
+    """It has missed two beats. It may be dead, and then nobody has noted that its callers are gone."""
+    return f"id != {me} AND alive_until - {lease_s} + 2 * least({lease_s} / {_BEATS_PER_LEASE}, 1) < {_NOW}"
+
+
+def _running(twin: str, owners: str) -> str:
+    return (
+        f"{UNFINISHED} AND state = 'sent' AND on_repeat = 'allow' AND twin = {twin} AND owner = ANY({owners})"
+    )
+
+
 def _assignments(fields: tuple[str, ...]) -> str:
     """Sets the fields of `r` from the JSON array `item`."""
     hints, lines = get_type_hints(Row), []
@@ -61,16 +73,21 @@ _APPLY = f"""CREATE FUNCTION pg_temp.apply_calls(
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     given jsonb := convert_from(batch, 'UTF8')::jsonb;
-    item jsonb; r calls; done text := ''; has_dead bool := false;
+    item jsonb; r calls; done text := ''; has_dead bool := false; silent text[];
 BEGIN
     IF jsonb_array_length(given->0) > 0 THEN
         PERFORM pg_advisory_xact_lock(twin::int8) FROM jsonb_array_elements(given->0) AS twin;
         has_dead := judges = 1 AND EXISTS (SELECT FROM owners WHERE {_dead("me", "lease_s")});
+        silent := (SELECT array_agg(id) FROM owners WHERE {_silent("me", "lease_s")});
     END IF;
     FOR item IN SELECT jsonb_array_elements(given->1) LOOP
         {_assignments(FIELDS)}
         IF r.looks_for_twin = 1 THEN
             IF has_dead OR {guarded("r")} THEN done := done || '0'; CONTINUE; END IF;
+            IF silent IS NOT NULL THEN
+                PERFORM FROM calls WHERE {_running("r.twin", "silent")};
+                IF FOUND THEN done := done || '0'; CONTINUE; END IF;
+            END IF;
         END IF;
         INSERT INTO calls ({COLUMNS}) VALUES ({", ".join(f'r."{name}"' for name in FIELDS)})
             ON CONFLICT DO NOTHING;
@@ -158,6 +175,12 @@ class PostgresLedger(LedgerTable):
 
     def may_send(self, row: Row) -> bool:
         return self._lease.holds and row.id in self._lease.covers
+
+    async def twins(self, twin: bytes, now: float) -> list[Row]:
+        """A call that a silent node is running counts as one whose caller has lost its connection."""
+        silent = f"SELECT id FROM owners WHERE {_silent('?2', '?3')}"
+        unheard = await self._rows(_running("?1", silent), twin, self.owner, self._lease.length_s)
+        return [replace(row, undelivered=True) for row in unheard] + await super().twins(twin, now)
 
     async def mark_replied(self, until: float) -> None:
         self._replied_until = until

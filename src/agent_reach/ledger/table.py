@@ -11,7 +11,7 @@ from ..store.store import Store
 from .row import NEVER, Row, State
 
 # Not `NOT IN`, for which SQLite would build a table at every row.
-_UNFINISHED = "state != 'succeeded' AND state != 'failed' AND state != 'released'"
+UNFINISHED = "state != 'succeeded' AND state != 'failed' AND state != 'released'"
 
 # Never edit a migration that has been released: add one.
 MIGRATIONS = [
@@ -122,11 +122,11 @@ class LedgerTable(ABC):
         self, states: Sequence[State], tool: str | None, before: str | None, limit: int
     ) -> list[Row]:
         conditions = f"{_in(states) if states else 'TRUE'} AND id < ? AND (? IS NULL OR tool = ?)"
-        order = "ORDER BY id || '' DESC" if _UNFINISHED in conditions else "ORDER BY id DESC"
+        order = "ORDER BY id || '' DESC" if UNFINISHED in conditions else "ORDER BY id DESC"
         return await self._rows(f"{conditions} {order} LIMIT ?", *states, before or "~", tool, tool, limit)
 
     async def orphans(self) -> dict[str, list[Row]]:
-        running = f"{_UNFINISHED} AND state IN ('claimed', 'sent') AND owner = ?1"
+        running = f"{UNFINISHED} AND state IN ('claimed', 'sent') AND owner = ?1"
         last = "coalesce((SELECT last_seq FROM owners WHERE id = ?1), (SELECT max(seq) FROM calls))"
         unreplied = (
             f"seq > {last} - {_LAST_ROWS_OF_AN_OWNER} AND owner = ?1 AND state IN ('succeeded', 'failed') "
@@ -165,8 +165,8 @@ class LedgerTable(ABC):
 
 def _in(states: Sequence[State]) -> str:
     """SQLite uses a partial index only if the query repeats its condition."""
-    unfinished = not any(repr(state) in _UNFINISHED for state in states)
-    return f"{_UNFINISHED if unfinished else 'TRUE'} AND state IN ({', '.join('?' * len(states))})"
+    unfinished = not any(repr(state) in UNFINISHED for state in states)
+    return f"{UNFINISHED if unfinished else 'TRUE'} AND state IN ({', '.join('?' * len(states))})"
 
 
 def _select(connection: Connection, condition: str, *parameters: Any) -> list[Row]:

@@ -71,6 +71,8 @@ class HttpClient:
         now, content = monotonic(), self._serialise(request)
         connection = self._reuse(now, is_write) or await self._dial(timeout_s)
         try:
+            if request.last_check:
+                request.last_check()
             connection.expire_at(now + timeout_s)
             connection.begin(
                 content, head_only=request.method == "HEAD", streaming=False, max_bytes=max_bytes
@@ -90,6 +92,8 @@ class HttpClient:
         now, content = monotonic(), self._serialise(request)
         connection = self._reuse(now, is_write) or await self._dial(timeout_s)
         try:
+            if request.last_check:
+                request.last_check()
             connection.expire_at(now + timeout_s)
             connection.begin(content, head_only=request.method == "HEAD", streaming=True, max_bytes=max_bytes)
             await connection.progress()

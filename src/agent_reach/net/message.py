@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Callable
 
 from msgspec import Struct, field
 
@@ -18,6 +19,7 @@ class HttpRequest(Struct):
     query: list[str] = field(default_factory=list)  # encoded `name=value` pairs
     headers: dict[str, str] = field(default_factory=dict)  # names in lower case
     body: bytes | None = None
+    last_check: Callable[[], None] | None = None  # runs just before the first byte, and may raise
 
 
 class HttpReply(Struct):

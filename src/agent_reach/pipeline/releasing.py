@@ -1,5 +1,10 @@
 """The last two checks before a write leaves: its row says `sent`, and this node may still send it."""
 
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
@@ -34,6 +39,10 @@ def sent_stage(tool: Tool, services: Services) -> Stage | None:
     return Stage("mark_sent", "stored before the first byte leaves", wrap)
 
 
+class _LeaseLost(Exception):
+    pass
+
+
 def lease_stage(tool: Tool, services: Services) -> Stage | None:
     """Once other nodes may have given this one up, an operator may have settled its calls."""
     if not tool.ledgered or not tool.adapter.outbound.store.shared:
@@ -42,9 +51,19 @@ def lease_stage(tool: Tool, services: Services) -> Stage | None:
     def wrap(send: Handler) -> Handler:
         async def lease(request: InvocationRequest) -> InvocationResponse:
             row = request.entry and request.entry.row
-            if row and row.state == "sent" and not services.ledger.store.may_send(row):
-                return answers.lease_lost()
-            return await send(request)
+            if not row or row.state != "sent":
+                return await send(request)
+            may_send, has_begun = partial(services.ledger.store.may_send, row), False
+
+            def last_check() -> None:
+                nonlocal has_begun  # from then on, it can't be said that nothing was sent
+                if not (has_begun := has_begun or may_send()):
+                    raise _LeaseLost
+
+            with suppress(_LeaseLost):
+                if may_send():
+                    return await send(replace(request, last_check=last_check))
+            return answers.lease_lost()
 
         return lease
 

@@ -178,6 +178,8 @@ class GrpcAdapter(HttpAdapter):
         metadata, nesting = as_metadata(head.headers), self.limits.nesting
 
         channel: Channel = await link.channel(send_by - monotonic())
+        if call.last_check:
+            call.last_check()
         if (timeout_s := until - monotonic()) <= call.listen_s:  # its caller has had an answer
             return verdicts.never_sent("timeout", "The deadline passed before the request could be sent.")
         try:

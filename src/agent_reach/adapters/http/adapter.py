@@ -185,7 +185,7 @@ class HttpAdapter(Adapter):
                 except wire.Unsendable as error:
                     return verdicts.refused("invalid_request", str(error))
 
-            client, left = call.instance.channel, False
+            client, left, request.last_check = call.instance.channel, False, call.last_check
             exchange: Callable[..., Awaitable[HttpReply]] = HttpClient.send
             if stream and call.emitter:
                 request.headers = stream_headers | request.headers

@@ -1,6 +1,6 @@
 """Where a remote server is, and how the gateway presents itself there."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from time import monotonic
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
@@ -91,10 +91,11 @@ class Endpoint:
         body: bytes | None,
         timeout_s: float,
         is_write: bool = False,
+        last_check: Callable[[], None] | None = None,
     ) -> AsyncIterator[Connection]:
         assert self._client is not None
         path, _, query = target.partition("?")
-        request = HttpRequest(method, path, [query] if query else [], headers, body)
+        request = HttpRequest(method, path, [query] if query else [], headers, body, last_check)
         until = monotonic() + timeout_s
         try:
             await self.sign(request, owner, timeout_s)

@@ -43,7 +43,7 @@ class Call:
 
     __slots__ = (
         *("asked", "asking", "deadline", "expires", "id", "is_write", "marked", "method", "on_expiry_moved"),
-        *("on_notice", "on_progress", "params", "peer", "send_by", "timeout_s"),
+        *("last_check", "on_notice", "on_progress", "params", "peer", "send_by", "timeout_s"),
     )
 
     def __init__(
@@ -64,6 +64,7 @@ class Call:
         self.on_notice = on_notice  # takes what arrives for a subscription
         self.on_progress: Callable[[Json], None] | None = None  # else the peer hears of it
         self.on_expiry_moved: Callable[[float], None] | None = None
+        self.last_check: Callable[[], None] | None = None
         self.marked: Mirrors = []
         self.id = self.asking = 0
         self.asked = False  # the server has begun work, so no later refusal proves that it did none
@@ -185,6 +186,8 @@ class DuplexLink(Link):
     async def request(self, call: Call, message: bytes) -> Json:
         if self.ended.is_set():
             raise Expired(self._lost(verdicts.never_sent, "backend_unavailable"))
+        if call.last_check:
+            call.last_check()
         id, timer = call.id, None
 
         def time_out() -> None:

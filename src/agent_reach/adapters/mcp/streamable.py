@@ -45,10 +45,10 @@ class StreamableLink(Link):
             headers |= {name: meta[name] for name in ("traceparent", "tracestate") if name in meta}
         if self.version == STATELESS_VERSION:
             headers |= routing(call.method, call.params, call.marked)
-        reader = None
+        reader, left_s = None, call.expires - monotonic()
         try:
             async with self._endpoint.stream(
-                self.owner, "POST", self._target, headers, message, call.expires - monotonic(), call.is_write
+                self.owner, "POST", self._target, headers, message, left_s, call.is_write, call.last_check
             ) as connection:
                 reply = connection.reply
                 if call.method == "initialize" and reply.status == 200:

@@ -115,6 +115,8 @@ async def exchange(
 ) -> AsyncIterator[Incoming]:
     """It follows no redirect and never repeats. Raises `Failed`, or `SecretUnavailable` before it sends."""
     timeout_s = until - monotonic()
+    if call and is_write:
+        request.last_check = call.last_check
     if backend.sign and signed:
         await backend.sign(request, owner, call.credential_wait_s if call else timeout_s)
     try:

@@ -88,7 +88,11 @@ class SqlAdapter(Adapter):
                     values, read_only, is_free, max_rows, self.limits.reply_bytes, until, until + margin_s / 2
                 )
                 return await self._pool.run(
-                    partial(self._connect, until), statement, job, now + call.attempt_timeout_s
+                    partial(self._connect, until),
+                    statement,
+                    job,
+                    now + call.attempt_timeout_s,
+                    call.last_check,
                 )
             except Unrunnable as error:
                 return verdicts.refused("invalid_arguments", str(error))
