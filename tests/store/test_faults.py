@@ -175,3 +175,42 @@ async def test_after_a_newer_version_has_migrated_an_older_node_goes_on_and_none
     with pytest.raises(StoreUnavailable, match="reach_budgets was written by a newer"):
         async with Gateway.from_config(config):
             pass
+
+
+async def test_a_node_whose_lease_ends_while_it_connects_sends_nothing(tmp_path, backend, postgres):
+    url = postgres.new_database()
+    async with Gateway.from_config(node_config(tmp_path, "a", url, backend, PAY)) as gateway:
+        network, dial = gateway.outbound.network, gateway.outbound.network.dial
+
+        async def lose_the_lease(*address):
+            with psycopg.connect(url) as other:
+                other.execute("SELECT pg_terminate_backend(session::int, 30000) FROM reach_ledger.owners")
+            return await dial(*address)
+
+        network.dial = lose_the_lease
+        refused = await gateway.call("pay", idempotency_key="k")
+        assert (refused.error.code, refused.side_effect, backend.seen) == ("store_unavailable", "none", [])
+        network.dial = dial
+        assert (await gateway.call("pay", idempotency_key="k")).ok
+
+
+async def test_a_roll_up_whose_commit_is_in_doubt_counts_once(tmp_path, backend, relay):
+    async with Gateway.from_config(node_config(tmp_path, "a", relay.url, backend, tool())) as gateway:
+        await gateway.call("t")
+        relay.cut_at = b"COMMIT"
+        relay.deliver.set()
+        await gateway.recorder.journal.flush(roll_up=True)
+        await asyncio.to_thread(relay.delivered.wait)
+        assert (await gateway.records.stats()).total.calls == 1
+
+
+async def test_a_node_whose_clock_is_a_year_ahead_prunes_no_record(tmp_path, backend, postgres, monkeypatch):
+    config = node_config(tmp_path, "a", postgres.new_database(), backend, tool())
+    async with Gateway.from_config(config) as right:
+        first = await right.call("t")
+        await right.records.stats()
+        monkeypatch.setattr("agent_reach.telemetry.journal.time", lambda: time.time() + 365 * 86_400)
+        async with Gateway.from_config(config) as ahead:
+            await ahead.call("t")
+        monkeypatch.undo()
+        assert (await right.records.search(id=first.call_id)).records

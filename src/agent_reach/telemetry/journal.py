@@ -7,7 +7,7 @@ from contextlib import suppress
 from time import monotonic, time
 
 from ..config.load import Config
-from ..store.database import Connection, StoreUnavailable
+from ..store.database import Connection, InDoubt, StoreUnavailable
 from . import tables
 from .blocks import BLOCK_BYTES, Block, Row
 from .figures import Figures, Kind
@@ -38,6 +38,8 @@ class Journal:
         self._full: list[Row] = []
         self._full_bytes = 0
         self._unsaved = Unsaved()
+        self._in_doubt: list[Unsaved] = []  # each may have been saved, so it is tried again as it was
+        self._now = config.store.now  # or a node whose clock is ahead would prune the records of all
         self._rolled = self._pruned = monotonic()
         self._unpruned_bytes = 0
         self._lock = asyncio.Lock()
@@ -131,7 +133,7 @@ class Journal:
 
     async def _save(self, roll_up: bool) -> None:
         self._hurry.clear()
-        now, now_ms = monotonic(), int(time() * 1000)
+        now, now_ms = monotonic(), int(self._now() * 1000)
         if now - self._block.opened > _BLOCK_OPEN_S:
             self._close_block()
         filling, lines, full, full_bytes = (
@@ -146,13 +148,14 @@ class Journal:
             unsaved, self._unsaved, self._rolled = self._unsaved, unsaved, now
         self._unpruned_bytes += full_bytes
         prunes = now - self._pruned >= _PRUNE_S or self._unpruned_bytes > self._records.stored_bytes // 10
-        if not blocks and not unsaved.minutes and not (prunes and self.database.exists()):
+        sums = [*self._in_doubt, unsaved] if unsaved.minutes else self._in_doubt
+        if not blocks and not sums and not (prunes and self.database.exists()):
             return
 
         def save(connection: Connection) -> None:
             connection.executemany(tables.SAVE_BLOCK, blocks)
-            if unsaved.minutes:
-                unsaved.save(connection, now_ms)
+            for each in sums:
+                each.save(connection, now_ms)
             if prunes or roll_up:
                 tables.prune(connection, self._records, now_ms)
 
@@ -160,9 +163,13 @@ class Journal:
             self._pruned, self._unpruned_bytes = now, 0
         try:
             await self.database.write(save)
+        except InDoubt:
+            self._in_doubt = sums
+            raise
         except StoreUnavailable:
             self._hold(unsaved)
             raise
+        self._in_doubt = []
         del self._full[:full]
         self._full_bytes -= full_bytes
         if filling is self._block:
@@ -171,7 +178,7 @@ class Journal:
     async def close(self) -> None:
         if self._task:
             self._task.cancel()
-        if self._durations or self._unsaved.minutes or self._block.lines or self._full:
+        if self._durations or self._unsaved.minutes or self._in_doubt or self._block.lines or self._full:
             await self.flush(roll_up=True)
         await self.database.close()
 

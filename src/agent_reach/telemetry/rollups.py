@@ -1,5 +1,6 @@
 """Figures by the minute, ten minutes, hour and day. Any window is a few dozen of these rows."""
 
+import secrets
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ DAY_S = 86_400
 # Each span, and the longest window that is drawn in it.
 _SPANS_S = {60: 3 * 3600, 600: 2 * DAY_S, 3600: 14 * DAY_S, DAY_S: 90 * DAY_S}
 _SESSIONS_SHOWN = 100
+_ADDED_KEPT_MS = DAY_S * 1000
 
 _figures, _tally = msgpack.Decoder(Figures).decode, msgpack.Decoder(Tally).decode
 
@@ -28,9 +30,14 @@ class Unsaved:
 
     minutes: dict[int, Figures] = field(default_factory=dict)
     sessions: SessionCounts = field(default_factory=Counter)
+    id: str = field(default_factory=lambda: secrets.token_hex(8))  # so that saving it again adds nothing
 
     def save(self, connection: Connection, now_ms: int) -> None:
         """Writes to a database are serial, so adding to a row that was just read loses nothing."""
+        note = "INSERT INTO added VALUES (?, ?) ON CONFLICT DO NOTHING"
+        if not connection.execute(note, (self.id, now_ms)).rowcount:
+            return
+        connection.execute("DELETE FROM added WHERE at_ms < ?", (now_ms - _ADDED_KEPT_MS,))
         for span, longest in _SPANS_S.items():
             for start in {minute - minute % span for minute in self.minutes}:
                 where = "FROM rollups WHERE span_s = ? AND start_s = ?"

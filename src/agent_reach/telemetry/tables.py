@@ -19,7 +19,11 @@ MIGRATIONS = [
             pending INTEGER NOT NULL
         )""",
         "CREATE INDEX sessions_by_time ON sessions (last_ms)",
-    ]
+    ],
+    [
+        "CREATE TABLE added (id TEXT PRIMARY KEY, at_ms INTEGER NOT NULL)",  # to the roll-ups, lately
+        "CREATE INDEX added_by_time ON added (at_ms)",
+    ],
 ]
 
 # Saving a block again replaces it, so one that is still filling is one row, and a retry doubles nothing.
