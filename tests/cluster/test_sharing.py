@@ -15,7 +15,7 @@ CALLERS = {
     "bob": {"key": "env:BOB", "scopes": ["*"]},
     "rationed": {"key": "env:RATIONED", "scopes": ["*"], "rate_limit": {"per_second": 1e-6, "burst": 300}},
 }
-KEYS = {name.upper(): name for name in CALLERS}
+KEYS = {name.upper(): name for name in CALLERS} | {"AGENT_REACH_OPERATOR_KEY": "operator"}
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +35,13 @@ def members(request, api, tmp_path_factory):
         tool("long", path="/long"),
         tool("bound", properties={"id": {"type": "string"}}, bind={"id": "previous_step.output.path"}),
         tool("roaming", backend="fleet"),
+        tool("tried", version="1.0.0"),
+        tool("tried", version="1.1.0", canary={"callers": ["bob"], "percent": 0}),
+        tool("lost", backend="void", fallback=["plain"]),
         callers=CALLERS,
     )
     config["backends"]["fleet"] = {"type": "http", "allow_hosts": ["127.0.0.1"]}
+    config["backends"]["void"] = config["backends"]["fleet"].copy()
     folder = tmp_path_factory.mktemp("cluster")
     with ExitStack() as stack:
         if request.param == "workers":
@@ -96,3 +100,12 @@ def test_an_instance_joins_and_leaves_everywhere(members, api):
     wait_until(lambda: all(member.invoke("roaming", key="ann")["ok"] for member in members))
     members[1].request("DELETE", path, key="ann")
     wait_until(lambda: not any(member.invoke("roaming", key="ann")["ok"] for member in members))
+
+
+def test_a_canary_and_a_fallback_are_judged_by_the_calls_of_all(members):
+    for member in members:
+        calls = ("tried", "ann"), ("tried", "ann"), ("tried", "bob"), ("lost", "ann")
+        assert all(member.invoke(name, key=key)["ok"] for name, key in calls)
+    report = members[0].request("GET", "/v1/routing", key="operator")[1]
+    assert [report["canaries"][0][version]["calls"] for version in ("stable", "canary")] == [6, 3]
+    assert {step["count"] for step in report["steps"]} == {3}

@@ -57,6 +57,7 @@ class Cluster:
         self._boards = {self.board, self.hub or self.board}
         self._handlers: dict[str, list[Callable[[Any], Any]]] = {}
         self._asked: dict[str, asyncio.Future[Any]] = {}
+        self._polled: dict[str, asyncio.Queue[Any]] = {}
         self._chores: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
@@ -129,6 +130,19 @@ class Cluster:
         await asyncio.gather(*(ask(worker) for worker in range(self.workers) if worker != self.worker))
         return dict(sorted(answers.items()))
 
+    async def ask_all(self, topic: str, content: Any = None) -> list[Any]:
+        """The answer of each process that has one and gives it in time, this one's first."""
+        answers, number = [await self._handle(topic, content)], secrets.token_hex(8)
+        self._polled[number] = arriving = asyncio.Queue()
+        try:
+            with suppress(CutOff, TimeoutError):
+                async with asyncio.timeout(_WORKER_WAIT_S):
+                    for _ in range(await self._send(self.board, EVERYONE, topic, content, number) - 1):
+                        answers.append(await arriving.get())
+        finally:
+            del self._polled[number]
+        return [answer for answer in answers if answer is not None]
+
     async def _send(self, board: Board, to: str, topic: str, content: Any, number: str = "") -> int:
         return await board.send(to, jsontext.encode([self.id, topic, number, content]))
 
@@ -140,6 +154,8 @@ class Cluster:
         if topic == "answer":
             if (answer := self._asked.get(number)) and not answer.done():
                 answer.set_result(content)
+            elif number in self._polled:
+                self._polled[number].put_nowait(content)
         elif sender != self.id:
             result = None
             try:

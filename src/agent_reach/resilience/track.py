@@ -42,11 +42,13 @@ class Track:
         count = len(self._calls)
         return (count, self._successes / count, self._total_ms / count) if count else (0, 1.0, 0.0)
 
-    def figures(self, now: float) -> Figures | None:
-        count, success_rate, _ = self.recent(now)
-        times = sorted(ms for _, _, ms in self._calls)
-        return (
-            Figures(count, success_rate, *(times[int(count * q)] for q in (0.5, 0.95, 0.99)))
-            if count
-            else None
-        )
+    def samples(self, now: float) -> list[tuple[bool, float]]:
+        self.recent(now)
+        return [(succeeded, ms) for _, succeeded, ms in self._calls]
+
+
+def figures_of(samples: list[tuple[bool, float]]) -> Figures | None:
+    if not (count := len(samples)):
+        return None
+    times, successes = sorted(ms for _, ms in samples), sum(succeeded for succeeded, _ in samples)
+    return Figures(count, successes / count, *(times[int(count * q)] for q in (0.5, 0.95, 0.99)))

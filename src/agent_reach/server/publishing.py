@@ -1,6 +1,7 @@
 """The operator's routes for changing what is served, and for seeing how it does."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable
 from time import monotonic
 from typing import Any
@@ -14,6 +15,7 @@ from ..core.jsontext import encode
 from ..core.nearest import did_you_mean
 from ..core.response import InvocationResponse, failure
 from ..gateway import Gateway
+from ..resilience.track import figures_of
 from ..store.database import InDoubt, StoreUnavailable
 from .exchange import Exchange, Reply, answer
 from .rest import body_as
@@ -28,6 +30,7 @@ class PublishingRoutes:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._reloader = gateway.reloader
+        gateway.cluster.on("routing", self._own_figures)
         tool = "/v1/tools/{name}"
         self.routes = [
             Route(
@@ -124,11 +127,24 @@ class PublishingRoutes:
             200, encode(self._status() | {"revisions": await asyncio.to_thread(self._reloader.history)})
         )
 
-    async def routing(self, exchange: Exchange) -> Reply:
+    def _own_figures(self, _: None) -> dict[str, Any]:
         gateway, now = self._gateway, monotonic()
+        compared = (
+            version for tool in gateway.registry.tools if tool.canaries for version in (tool, *tool.canaries)
+        )
+        return {
+            "versions": {v.revision: gateway.tracks[v.revision].samples(now) for v in compared},
+            "steps": list(gateway.counts.items()),
+        }
+
+    async def routing(self, exchange: Exchange) -> Reply:
+        processes = await self._gateway.cluster.ask_all("routing")
+        gateway, now, steps = self._gateway, monotonic(), Counter[tuple[str, ...]]()
+        for process in processes:
+            steps.update({tuple(step): count for step, count in process["steps"]})
 
         def figures(version: Any) -> dict[str, Any]:
-            measured = gateway.tracks[version.revision].figures(now)
+            measured = figures_of([s for p in processes for s in p["versions"].get(version.revision, ())])
             return {"version": version.spec.version, **(measured._asdict() if measured else {"calls": 0})}
 
         report = {
@@ -144,7 +160,7 @@ class PublishingRoutes:
             ],
             "steps": [
                 {"call": call, "target": target, "outcome": outcome, "count": count}
-                for (call, target, outcome), count in sorted(gateway.counts.items())
+                for (call, target, outcome), count in sorted(steps.items())
             ],
         }
         return Reply(200, encode(report))
