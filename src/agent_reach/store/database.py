@@ -119,6 +119,8 @@ class Database:
                 futures = [future for _, futures in queue.values() for future in futures]
                 try:
                     results = await self._writing.run(partial(self._engine.write, partial(_all, queue)))
+                    if not self.working:
+                        log.warning("The store takes writes again.")
                     self.working = True
                 except Exception as error:
                     if self.working:

@@ -131,8 +131,12 @@ class Session:
             self.number: int = number  # of its process on the server
             self.is_pooled = number != self.wire.info.backend_pid
             self.wire.execute(f"{_MARK}; {_SETTINGS}")
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, Silent):
+                raise Silent(
+                    "it lets us in, and doesn't answer. If it is a pooler, enlarge its pool"
+                ) from None
             raise
 
     def execute(self, sql: str, parameters: Any = (), /) -> Cursor:
