@@ -1,8 +1,8 @@
 """Measures a node on PostgreSQL and Redis against an embedded gateway, and what it asks of the stores.
 
 The gateways have one core. The stores share the other with the load and the backend.
-Exits with 1 if a clustered read costs over 1.2 times an embedded one,
-and with 2 if the run could not be made.
+Then three nodes share a rate limit and publish tools.
+Exits with 1 if a bar is missed, and with 2 if the run could not be made.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import psycopg
 from redis import Redis
 
 from . import BenchmarkError
+from .agreement import agreement
 from .contenders import Contender, Server, serve
 from .load import run_load
 from .measure import CONNECTIONS
@@ -118,18 +119,20 @@ def run(machine: Machine, backend_url: str, stores: list, options: argparse.Name
         load: figures["Node", load][1].gateway_cpu_s / figures["Embedded", load][1].gateway_cpu_s
         for load in READS
     }
+    bars = [(f"{load}: CPU of a node to embedded", ratio, READ_BAR) for load, ratio in ratios.items()]
+    bars += agreement(machine.new_folder(), backend_url, TOOLS[0].path, urls_of(*stores), options.seconds)
     print(
         table(
             {
-                "Bar": f"{load}: CPU of a node to embedded",
-                "Measured": f"{ratio:.2f}",
-                "Limit": str(READ_BAR),
-                "Verdict": "met" if ratio <= READ_BAR else "**missed**",
+                "Bar": name,
+                "Measured": f"{measured:.3f}",
+                "Limit": str(limit),
+                "Verdict": "met" if measured <= limit else "**missed**",
             }
-            for load, ratio in ratios.items()
+            for name, measured, limit in bars
         )
     )
-    return max(ratios.values()) <= READ_BAR
+    return all(measured <= limit for _, measured, limit in bars)
 
 
 def _cells(name: str, load: str, rate: float, use: Use) -> dict[str, str]:
