@@ -5,7 +5,7 @@ services:
     build: ..
     init: true # reaps what MCP servers and commands leave behind
     restart: unless-stopped
-    stop_grace_period: 45s
+    stop_grace_period: 70s
     ports: ["127.0.0.1:8080:8080"]
     volumes: ["./reach-config.yaml:/etc/agent-reach/reach-config.yaml:ro"]
     environment:

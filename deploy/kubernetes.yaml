@@ -13,7 +13,7 @@ spec:
     metadata:
       labels: {app: agent-reach}
     spec:
-      terminationGracePeriodSeconds: 45 # above server.drain_ms and server.shutdown_timeout_ms together
+      terminationGracePeriodSeconds: 70 # above server.drain_ms and twice server.shutdown_timeout_ms
       automountServiceAccountToken: false
       enableServiceLinks: false
       shareProcessNamespace: true # so that what MCP servers and commands leave behind is reaped

@@ -48,10 +48,9 @@ def test_the_images_command_serves_with_what_compose_gives_it(tmp_path, postgres
     assert declared["state_dir"] in mounts and declared["state_dir"] in DOCKERFILE
     server = load(write_config(tmp_path, {"server": declared["server"]})).settings.server
     grace_s = POD["terminationGracePeriodSeconds"]
-    assert (
-        grace_s * 1000 > server.drain_ms + server.shutdown_timeout_ms
-        and gateway["stop_grace_period"] == f"{grace_s}s"
-    )
+    assert grace_s * 1000 > server.drain_ms + 2 * server.shutdown_timeout_ms and gateway[
+        "stop_grace_period"
+    ] == "{}m{}s".format(*divmod(grace_s, 60))
 
     start, *options = json.loads(re.search(r"(?m)^CMD (.*)", DOCKERFILE)[1])
     assert start == "start"
