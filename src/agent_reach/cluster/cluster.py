@@ -133,7 +133,7 @@ class Cluster:
     async def ask_all(self, topic: str, content: Any = None) -> list[Any]:
         """The answer of each process that has one and gives it in time, this one's first."""
         answers, number = [await self._handle(topic, content)], secrets.token_hex(8)
-        self._polled[number] = arriving = asyncio.Queue()
+        self._polled[number] = arriving = asyncio.Queue[Any]()
         try:
             with suppress(CutOff, TimeoutError):
                 async with asyncio.timeout(_WORKER_WAIT_S):
