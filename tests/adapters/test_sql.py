@@ -347,6 +347,17 @@ async def test_rows_are_limited_and_truncation_is_said(db, tmp_path):
         assert (len(answer.data), answer.warnings) == (3, [])
 
 
+@on("postgres")
+async def test_a_query_that_writes_runs_to_its_end_past_the_row_limit(db, free):
+    db.run(
+        "create function add(n int) returns int language sql as 'insert into stock values (n, 0) returning 1'"
+    )
+    answer = await free("select add(n) from generate_series(1, 1500) n", "execute")
+    assert (len(answer.data), answer.side_effect, db.count("stock")) == (1000, "applied", 1503)
+    late = await free("select add(2000 + n % 1200) from generate_series(1, 1500) n", "execute")
+    assert (verdict(late), db.count("stock")) == (("failed", "none", "backend_error"), 1503)
+
+
 async def test_bytes_are_limited(db, tmp_path):
     many = ", ".join(f"stock s{n}" for n in range(10))
     tools = named("big", f"select :text as t from {many}"), named("small", "select 1 as n")

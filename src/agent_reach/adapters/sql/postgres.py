@@ -3,11 +3,12 @@
 import os
 import re
 import socket
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from math import ceil
 from typing import Any, cast
 
@@ -125,18 +126,19 @@ class PostgresSession(Session):
     def execute(self, statement: Statement, job: Job) -> Iterator[Rows | dict[str, int]]:
         text, values, self._names = _render(statement, job.values)
         cursor = self._cursor
-        if not job.read_only:
+        if not job.read_only and not statement.is_query:
             with self._connection.pipeline():  # as `stream` does, it has the server take one statement only
                 cursor.execute(text, values)
             yield Rows(self._columns(), iter(cursor)) if cursor.description else _count(cursor.rowcount)
             return
-        if statement.verb in QUERIES:
+        if job.read_only and statement.verb in QUERIES:
             text = f"SELECT * FROM ({text}) AS result LIMIT {job.max_rows + 1}"
         rows = cursor.stream(text, values, size=1 if job.free_form else _CHUNK_ROWS)
         with closing(cast(Generator[Any, None, None], rows)):
             first = next(rows, None)
             yield Rows([], iter(())) if first is None else Rows(self._columns(), chain([first], rows))
-            next(rows, None)  # to the end of the result, or closing it would cancel the query
+            # To the end of the result, or closing it would cancel the query. Each row of a write may act.
+            deque(islice(rows, 1) if job.read_only else rows, maxlen=0)
 
     def _columns(self) -> list[str]:
         result = self._cursor.pgresult

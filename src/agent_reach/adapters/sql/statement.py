@@ -48,6 +48,7 @@ class Statement(NamedTuple):
     parts: list[str | Parameter]
     names: frozenset[str]
     groups: bool  # so an expression may have to match another
+    is_query: bool  # so it surely returns rows
 
     def render(self, values: dict[str, Any], mark: Callable[[Parameter, Any], str], no_items: str) -> str:
         """The text, with what `mark` makes of each parameter and its value. One left out is NULL."""
@@ -116,7 +117,9 @@ def parse(engine: Engine, text: str, read_only: bool) -> Statement:
             start = token.end()
     parts.append(text[start : tokens[-1].end()])
     names = frozenset(part.name for part in parts if isinstance(part, Parameter))
-    return Statement(verb, parts, names, any(token[0].lower() in ("group", "distinct") for token in tokens))
+    words = {token[0].lower() for token in tokens}
+    is_query = verb in QUERIES and words.isdisjoint(("insert", "update", "delete", "merge", "into"))
+    return Statement(verb, parts, names, not words.isdisjoint(("group", "distinct")), is_query)
 
 
 def _parameter(token: re.Match[str], engine: Engine) -> Parameter:
