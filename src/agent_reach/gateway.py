@@ -229,6 +229,7 @@ class Gateway:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        await self.services.work.finish_adopted()
         give_up = monotonic() + self.config.settings.server.shutdown_timeout_ms / 1000
         self._ledger.changes.closed = True
         await self.services.work.drain(give_up - monotonic())  # first, since its handlers make writes

@@ -45,7 +45,7 @@ class Snapshot:
             with source.catching():
                 rules.append(Rule(spec, source))
         self._services = replace(services, rules=rules)
-        self.router = Router(config, self._services, flows.chains.compensating)
+        self.router = Router(config, self._services, flows.on_failure)
 
         self.backends: dict[str, Adapter] = {}
         self._new_backends: list[Adapter] = []

@@ -1,13 +1,15 @@
 """Compensating the calls that an agent made under one correlation id."""
 
 import asyncio
+import sys
 
 import pytest
 
 from agent_reach.calls import Decision, Resolution
 
-from .shop import REFUSE, ended, flow, gateway, sent, steps_in
-from support.backend import Gate, drop, eventually
+from .shop import REFUSE, config, ended, flow, gateway, numbered, sent, steps_in, until
+from support.backend import Backend, Gate, drop, eventually, free_port, wait_until
+from support.gateways import ROOT, serve, write_config
 
 ORDER = {"order": "1"}
 TRIP = {"correlation_id": "行程 7"}
@@ -107,6 +109,8 @@ async def test_a_policy_undoes_the_chain_when_an_action_fails_later(tmp_path, ba
     async with gateway(tmp_path, backend, sections=sections, b={"approval": "required"}) as g:
         await getattr(g.calls, decision)(held.call_id, Decision())
         await eventually(lambda: len(backend.seen) == 2)
+        if decision == "deny":
+            await until(lambda: g.execute(action("b")), lambda a: a.error.details["compensation"]["undone"])
     assert sent(backend) == ["a", "b" if decision == "approve" else "undo_a"]
 
 
@@ -135,3 +139,51 @@ async def test_a_policy_undoes_the_chain_of_a_caller_that_has_gone(tmp_path, bac
         leaving.cancel()
         gate.open()
         await eventually(lambda: backend.at("/undo_a"))
+
+
+def test_a_policy_undoes_the_chain_though_its_gateway_dies_before_it_answers(tmp_path, backend):
+    declared = config(backend, sections=policies(on_failure="compensate"), b={"backend": "other"})
+    declared["backends"]["other"] = {"type": "http", "url": f"http://127.0.0.1:{(port := free_port())}"}
+    path = write_config(tmp_path, declared)
+    dying = [sys.executable, "-P", str(ROOT / "tests/support/dying.py"), "after", "released:do_b"]
+    with serve(path, command=dying) as doomed:
+        doomed.request("POST", "/v1/execute", action("a"))
+        with pytest.raises(ConnectionError):
+            doomed.request("POST", "/v1/execute", action("b"))
+    with Backend(port) as recovered, serve(path) as server:
+        wait_until(lambda: backend.at("/undo_a"))
+        _, again = server.request("POST", "/v1/execute", action("b"))
+    assert (sent(backend), recovered.seen) == (["a", "undo_a"], [])  # b must not build on what is gone
+    assert (again["error"]["retryable"], "compensation" in again["error"]["details"]) == (False, True)
+
+
+async def test_an_action_that_is_sent_again_before_its_chain_is_undone_keeps_the_chain(tmp_path, backend):
+    backend.script("/b", drop)
+    async with gateway(tmp_path, backend, sections=policies(on_failure="compensate")) as g:
+        await g.execute(action("a"))
+        unknown = await g.execute(action("b"))
+    async with gateway(tmp_path, backend, sections=policies(on_failure="compensate")) as g:
+        watches, answered = g.services.work.kinds["chain"], asyncio.Event()
+
+        async def late(item, watch=watches.handler):  # as while a dead process still holds its lease
+            await answered.wait()
+            return await watch(item)
+
+        watches.handler = late
+        await g.calls.resolve(unknown.call_id, Resolution(outcome="not_applied"))
+        assert (await g.execute(action("b"))).ok
+        answered.set()
+        await until(watches.counts, lambda counts: not counts)
+    assert sent(backend) == [*"abb"]
+
+
+async def test_a_flow_in_the_chain_that_is_under_way_takes_no_further_step(tmp_path, backend):
+    backend.script("/a", gate := Gate(numbered))
+    async with gateway(tmp_path, backend, flow(*"ab")) as g:
+        run_id = (await g.call("f", ORDER, timeout_ms=1, **TRIP)).call_id
+        await eventually(lambda: backend.seen)
+        undoing = await g.call("compensate", TRIP)
+        gate.open()
+        assert (await ended(g, undoing.call_id)).ok
+        assert (await g.get_call(run_id)).error.code == "cancelled"
+    assert sent(backend) == ["a", "undo_a"]

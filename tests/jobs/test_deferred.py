@@ -97,7 +97,7 @@ async def test_it_follows_a_mended_url_and_its_precondition_is_read_again(tmp_pa
 
 
 async def test_substitutes_come_first_and_a_job_can_be_deferred_too(tmp_path, backend, monkeypatch):
-    monkeypatch.setattr("agent_reach.jobs.sending.FIRST_TRY_S", 0.001)
+    monkeypatch.setattr("agent_reach.jobs.delivering.FIRST_TRY_S", 0.001)
     pay = PAY | {
         "fallback": ["spare", "deferred_sync"],
         "background": True,
@@ -121,3 +121,17 @@ async def test_a_budget_pays_for_the_delivery_alone(tmp_path, backend):
         assert (await gateway.wait((await gateway.call("pay")).call_id)).ok
         assert code(await gateway.call("pay", {"n": 2})) == "budget_exceeded"
         await eventually(lambda: len(backend.seen) == 3)
+
+
+async def test_a_long_line_keeps_its_order_when_the_backend_fails_again(tmp_path, backend, monkeypatch):
+    monkeypatch.setattr("agent_reach.jobs.delivering._AT_A_TIME", 7)
+    pay = PAY | {"retry_policy": {"max_retries": 0}}
+    backend.default = BUSY
+    async with embedded(tmp_path, backend.url, pay) as gateway:
+        ids = [(await gateway.call("pay", {"n": n})).call_id for n in range(30)]
+    backend.seen.clear()
+    backend.default = reply({})
+    backend.script("/pay", *[reply({})] * 10, BUSY)
+    async with embedded(tmp_path, backend.url, pay) as gateway:
+        assert (await gateway.wait(ids[-1])).ok
+    assert [seen.json["n"] for seen in backend.seen] == [*range(11), *range(10, 30)]

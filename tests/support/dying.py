@@ -1,6 +1,6 @@
 """`agent-reach`, killed by SIGKILL just before or just after the ledger stores a given state.
 
-Usage: dying.py before|after STATE ARGUMENT...
+Usage: dying.py before|after STATE[:TOOL] ARGUMENT...
 """
 
 import os
@@ -16,10 +16,11 @@ moment, state = sys.argv[1:3]
 
 def dying(store):
     async def write(self, row):
-        if (moment, state) == ("before", row.state):
+        named = state in (row.state, f"{row.state}:{row.tool}")
+        if named and moment == "before":
             os.kill(os.getpid(), signal.SIGKILL)
         stored = await store(self, row)
-        if (moment, state) == ("after", row.state):
+        if named and moment == "after":
             os.kill(os.getpid(), signal.SIGKILL)
         return stored
 

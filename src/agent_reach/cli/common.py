@@ -79,8 +79,8 @@ def with_gateway(
     async def main() -> T:
         with prints_aside():
             gateway = Gateway.from_config(config, **options)
+        gateway.services.work.takes_over = serves
         async with gateway:
-            gateway.services.work.takes_over = serves
             return await use(gateway)
 
     return run(main())

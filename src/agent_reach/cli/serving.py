@@ -34,7 +34,7 @@ def start(host: str | None, port: int | None, config: str | None, verbose: bool)
             arguments = [f"{name}={value}" for name, value in given.items() if value]
             await _supervise(gateway, host, port, arguments + ["--verbose"] * verbose)
             return
-        stopping = asyncio.Event()
+        stopping, gateway.services.work.serves = asyncio.Event(), True
         async with gateway:
             _prepare(gateway, stopping.set)
             async with listen(gateway, host, port) as (url, key_file, grpc):

@@ -170,6 +170,8 @@ class JobSettings(Section, kw_only=True):
     """A job that has not started by then ends `expired`."""
     defer_ms: Positive = 3_600_000
     """A deferred write that can't be sent by then ends `expired`."""
+    max_waiting: Positive = 100_000
+    """Open jobs for each tool, and deferred writes for each backend. One more gets `overloaded`."""
     webhooks: dict[str, WebhookSettings] = field(default_factory=dict)
     """By name: who is told when a job, an accepted call or a deferred write ends."""
 

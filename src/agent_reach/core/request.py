@@ -1,6 +1,6 @@
 """A call on its way down the path."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta, Struct
@@ -9,6 +9,7 @@ from .acceptance import Acceptance
 from .caller import NOBODY, Caller
 from .chunks import Emitter, Sink
 from .peer import Peer
+from .response import InvocationResponse
 
 Label = Annotated[str, Meta(min_length=1, max_length=255)]
 
@@ -67,6 +68,8 @@ class InvocationRequest(CallOptions):
     hops: tuple[str, ...] = ()  # the gateways and the tools that have passed it on
     asked: tuple[tuple[str, Any], ...] = ()  # the name and arguments of each call that it stands in for
     policy_timeout_ms: int | None = None  # unlike the caller's own, a backend that misses it is at fault
+    # Asked once the call is in the ledger, and before anything is sent. What it gives is the call's answer.
+    veto: Callable[[], Awaitable[InvocationResponse | None]] | None = None
     route: Any = None  # of an action that policies serve
 
     # Of the caller's HTTP request. None where the gateway acts for it later, when they are gone.

@@ -47,12 +47,12 @@ def _completed(run: Run) -> InvocationResponse:
 
 def _rolled_back(run: Run) -> InvocationResponse:
     failed, side_effect = _failed(run), _side_effect(run)
-    error = failed and failed.error
+    error = None if run.cancelled_by else failed and failed.error
     # Only where no backend was given anything can its key be used again.
     untouched = side_effect == "none" and not any(step.state == "undone" for step in run.steps)
     advice = "No effect remains." if side_effect == "none" else "Tell the user what remains."
     return failure(
-        "flow_failed",
+        "cancelled" if run.cancelled_by and side_effect == "none" else "flow_failed",
         " ".join(filter(None, (_cause(run), _story(run), advice))),
         side_effect=side_effect,
         retryable=bool(untouched and error and error.retryable),
@@ -110,6 +110,8 @@ def _failed(run: Run) -> Step | None:
 
 def _cause(run: Run) -> str:
     step = _failed(run)
+    if run.cancelled_by:
+        return f"It was cancelled by {run.cancelled_by}."
     if not (step and step.error):
         return ""
     return f"The step {step.id} ({step.tool}) failed with {step.error.code}: {step.error.message}"
@@ -128,6 +130,8 @@ def _report(run: Run) -> dict[str, Any]:
     }
     if (step := _failed(run)) and step.error:
         report["failed"] = _named(step) | {"code": step.error.code, "details": step.error.details}
+    if run.cancelled_by:
+        report["cancelled_by"] = run.cancelled_by
     if run.awaits:
         report["awaits"] = run.awaits
     return report

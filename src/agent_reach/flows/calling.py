@@ -6,31 +6,64 @@ from time import monotonic
 from ..core.caller import Caller
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
-from ..ledger.identity import digest
+from ..ledger import answers, jobs
+from ..ledger.identity import key_digest
 from ..ledger.row import RUNNING, Row
+from ..pipeline import stopping
 from ..pipeline.stage import Services
 from ..redaction.marks import Marks
+from ..store.database import StoreUnavailable
+from ..work.item import Item, Lost
 from .run import Call, Run
 
 # The gateway's own refusals, which pass. Undoing a whole flow for one would cost more than waiting.
 _PASSING = ("rate_limited", "overloaded", "store_unavailable")
+_INTERRUPTED = ("gateway_unavailable", "store_unavailable")
 _PATIENCE_S = 30
 
 
 class Calling:
     def __init__(
-        self, services: Services, run: Run, caller: Caller | None, headers: dict[bytes, bytes] | None
+        self,
+        services: Services,
+        run: Run,
+        caller: Caller | None,
+        headers: dict[bytes, bytes] | None,
+        item: Item[Run] | None = None,
     ) -> None:
         self._services = services
         self._ledger = services.ledger
         self._run = run
         self._caller = caller
         self._headers = headers
+        self._item = item
+        self._is_lost = False
+
+    def cancellation(self) -> InvocationResponse | None:
+        """The answer of any step that is not yet sent, once the run has been cancelled."""
+        run = self._run
+        if run.rolling_back or self._item is None:
+            return None
+        run.cancelled_by = run.cancelled_by or stopping.canceller(self._item.note)
+        return jobs.cancelled(run.cancelled_by) if run.cancelled_by else None
+
+    async def _veto(self) -> InvocationResponse | None:
+        """The fence. A process that takes the run over after this look will find the call in the ledger.
+        One that did so before it may have rolled the run back, so then nothing is sent."""
+        try:
+            self._is_lost = self._item is not None and not await self._services.work.holds(self._item)
+        except StoreUnavailable:
+            return answers.lease_lost()
+        return answers.lease_lost() if self._is_lost else self.cancellation()
+
+    async def withdraw(self, call: Call, by: str, answer: InvocationResponse) -> None:
+        if row := await self.row_of(call):
+            await stopping.withdraw(self._services, row, by, answer)
 
     async def row_of(self, call: Call) -> Row | None:
         if not call.key:  # one of an agent's chain
             return await self._ledger.store.get(call.call_id)
-        key = digest((self._run.caller, self._run.user, "key", call.idempotency_key))
+        key = key_digest(self._run.caller, self._run.user, call.idempotency_key)
         return await self._ledger.store.by_key(key)
 
     async def recorded(self, call: Call) -> InvocationResponse | None:
@@ -46,7 +79,7 @@ class Calling:
             await self._ledger.recover()
             row = await self._ledger.store.get(row.id) or row
         answer = await self._ledger.present(await self._ledger.follow(row))
-        interrupted = row.state == "released" and answer.error and answer.error.code == "gateway_unavailable"
+        interrupted = row.state == "released" and answer.error and answer.error.code in _INTERRUPTED
         if interrupted and call.key:
             call.call_id, call.began = "", self._ledger.clock()
             return None
@@ -58,11 +91,12 @@ class Calling:
         return bool(call.call_id) or age_ms >= self._ledger.settings.retention_ms
 
     async def make(self, call: Call) -> InvocationResponse:
+        """Raises `Lost`."""
         run, give_up = self._run, monotonic() + _PATIENCE_S
         if self._caller is None:
             return failure("forbidden", f"The caller {run.caller!r} no longer exists, or has been revoked.")
         marks = Marks(run.own_marks).joined(Marks.named(call.hidden))
-        while True:
+        while not (answer := self.cancellation()):
             answer = await self._services.invoke(
                 InvocationRequest(
                     tool=call.tool,
@@ -73,12 +107,16 @@ class Calling:
                     marks=marks or None,
                     hops=run.hops,
                     headers=self._headers,
+                    veto=self._veto,
                     **run.trace,
                 )
             )
+            if self._is_lost:
+                raise Lost
             if not (answer.error and answer.error.code in _PASSING and answer.never_sent):
                 return answer
             pause_s = (answer.error.retry_after_ms or 1000) / 1000
             if monotonic() + pause_s > give_up:
                 return answer
             await asyncio.sleep(pause_s)
+        return answer

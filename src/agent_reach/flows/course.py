@@ -1,6 +1,8 @@
 """Takes a run as far as it can go: forward through its steps and, once one has failed, back."""
 
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
 
 from ..core.response import InvocationResponse, failure
 from ..ledger import answers
@@ -9,6 +11,9 @@ from .binding import Unbound, bind
 from .calling import Calling
 from .run import OPEN, Call, Run, RunState, Step
 from .undos import Undos, kept
+
+# A run is stored whole, so however many its undos, it is stored only about this often for them.
+_SAVES_FOR_UNDOS = 16
 
 
 class _Stop(Exception):
@@ -32,6 +37,7 @@ class Course:
         self._calling = calling
         self._undos = undos
         self._save = save
+        self._foretold: deque[Call] = deque()  # stored as begun in this pass, and not yet made
 
     async def advance(self) -> None:
         run = self._run
@@ -45,6 +51,8 @@ class Course:
             run.state = "compensated" if run.rolling_back else "completed"
         except _Stop as stop:
             run.state, run.reason, run.awaits = stop.state, stop.reason, stop.awaits
+        while self._foretold:
+            self._foretold.pop().began = 0
         if (run.state, run.reason) != was:
             self.note(f"{run.state}: {run.reason}" if run.reason else run.state)
 
@@ -55,28 +63,58 @@ class Course:
         run = self._run
         for step in run.steps:
             if step.state in OPEN:
+                await self.heed_cancel()
                 await self._take(step)
             if step.state != "succeeded":
                 run.rolling_back, run.state = True, "compensating"
                 await self._save()  # or a step that was never sent could be sent after the undos
                 return
 
-    async def _back(self) -> None:
-        for step in reversed(self._run.steps):
-            if step.state in OPEN and step.spec is None:
-                await self._withdraw(step.call_id)
-                await self._take(step)
-            if step.state == "succeeded":
-                await self._undo(step)
+    async def heed_cancel(self) -> None:
+        """Withdraws the step that a cancelled run has got to, unless that has been sent."""
+        if (answer := self._calling.cancellation()) and (at := self._run.blocking()) and at[0].began:
+            await self._calling.withdraw(at[0], self._run.cancelled_by, answer)
 
-    async def _withdraw(self, call_id: str) -> None:
-        """A call of the chain that is not yet sent must not run after the rest is undone."""
-        why = "its chain of calls was compensated"
-        for row in await self._undos.passed_along(call_id):
-            await self._ledger.stop(row, answers.denied(why), why)
-            error = answers.current(row).error if row.is_open_run else None
-            if error and not error.details.get("failed"):  # a flow that is rolling back needs its undos
-                await self._withdraw(error.details.get("awaits", ""))
+    async def _back(self) -> None:
+        steps, by = self._run.steps[::-1], "the compensation of its chain"
+        # Of an agent's chain, none that is not yet sent may run while the rest is undone.
+        for step in steps:
+            if step.state in OPEN and step.spec is None:
+                await self._calling.withdraw(step, by, answers.denied("its chain of calls was compensated"))
+        ready = []
+        try:
+            for step in steps:
+                if step.state in OPEN and step.spec is None:
+                    await self._take(step)
+                if step.state == "succeeded":
+                    ready.append(step)
+        except _Stop:
+            await self._undo_all(ready)
+            raise
+        await self._undo_all(ready)
+
+    async def _undo_all(self, steps: list[Step]) -> None:
+        to_make = deque(undo for step in steps for undo in step.undos if undo.state in OPEN)
+        share = 1 + len(to_make) // _SAVES_FOR_UNDOS
+        for step in steps:
+            for undo in step.undos:
+                what = f"the undo of {step.id} by {undo.tool}"
+                if undo.state in OPEN:
+                    if not undo.began:
+                        undo.state = "running"
+                        await self._foretell(islice(to_make, share))
+                    self._end(undo, await self._outcome(to_make.popleft(), what), what)
+                if undo.state == "failed" and undo.error:
+                    raise _Stop("review", f"{what} failed ({undo.error.code}: {undo.error.message})")
+            await self._conclude(step)
+
+    async def _foretell(self, calls: Iterable[Call]) -> None:
+        """Stores that these may be made. After a crash, only the ledger can say whether they were."""
+        for call in calls:
+            if not call.began:
+                call.began = self._ledger.clock()
+                self._foretold.append(call)
+        await self._save()
 
     async def _take(self, step: Step) -> None:
         run = self._run
@@ -87,10 +125,12 @@ class Course:
         except Unbound as error:
             answer = failure("invalid_arguments", f"{error} So {step.tool} was not called.")
         else:
-            answer = await self._outcome(
-                step, f"the step {step.id}" if step.spec else step.tool, step.ledgered
-            )
+            if step.ledgered and not step.began:
+                step.state = "running"
+                await self._foretell([step])
+            answer = await self._outcome(step, f"the step {step.id}" if step.spec else step.tool)
         self._end(step, answer, step.id)
+        self._calling.cancellation()  # so that a step which it cut short isn't blamed
         if answer.ok:
             step.data, step.warnings = answer.payload, answer.warnings
             step.substitute = answer.served_by or "" if answer.status == "degraded" else ""
@@ -101,13 +141,7 @@ class Course:
         # The run is stored whole at every step, so it keeps only what it may yet need.
         step.arguments, step.data = None, step.data if step.spec else None
 
-    async def _undo(self, step: Step) -> None:
-        for undo in step.undos:
-            what = f"the undo of {step.id} by {undo.tool}"
-            if undo.state in OPEN:
-                self._end(undo, await self._outcome(undo, what, True), what)
-            if undo.state == "failed" and undo.error:
-                raise _Stop("review", f"{what} failed ({undo.error.code}: {undo.error.message})")
+    async def _conclude(self, step: Step) -> None:
         remaining = {call_id for undo in step.undos if undo.state == "kept" for call_id in undo.undoes}
         for call_id in {call_id for undo in step.undos for call_id in undo.undoes} - remaining:
             await self._mark_undone(call_id)
@@ -130,19 +164,18 @@ class Course:
                 ),
             )
 
-    async def _outcome(self, call: Call, what: str, ledgered: bool) -> InvocationResponse:
+    async def _outcome(self, call: Call, what: str) -> InvocationResponse:
         """How the call ended. Raises `_Stop` if it has not."""
         answer = None
-        if call.began:
+        if self._foretold and self._foretold[0] is call:
+            self._foretold.popleft()
+        elif call.began:
             answer = await self._calling.recorded(call)
             if answer is None and self._calling.is_forgotten(call):
                 call.state, call.side_effect = "unknown", "unknown"
                 raise _Stop("review", f"the ledger no longer knows what became of {what}")
         if answer is None:
             call.state = "running"
-            if ledgered and not call.began:
-                call.began = self._ledger.clock()
-                await self._save()
             answer = await self._calling.make(call)
         if answer.status not in ("pending", "unknown"):
             return answer

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct, json
 
 from ..core.response import failure
+from ..pipeline.stopping import canceller
 from .calling import Calling
 from .run import Run
 from .undos import kept
@@ -34,7 +35,7 @@ async def objection(run: Run, verb: Verb, calling: Calling) -> str | None:
 
 
 async def apply_decision(run: Run, text: str, calling: Calling, note: Callable[[str], None]) -> None:
-    decision = json.decode(text, type=Note) if text else None
+    decision = json.decode(text, type=Note) if text and not canceller(text) else None
     blocking = run.blocking()
     if not (decision and blocking and decision.after == run.decisions):
         return

@@ -67,6 +67,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     steps: list[Step]
     state: RunState = "running"
     rolling_back: bool = False
+    cancelled_by: str = ""
     reason: str = ""  # why it is parked or in review
     awaits: str = ""  # the call that it is parked on
     decisions: int = 0  # how many an operator has made, so that none applies twice

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+from asyncio import FIRST_COMPLETED
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,10 +17,11 @@ from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger import answers
 from ..ledger.row import NEVER, Row, State
+from ..pipeline.enrolment import FLOW
 from ..pipeline.stage import Services
 from ..redaction.marks import Marks
 from ..store.database import StoreUnavailable
-from ..work.item import Item, Outcome, done, park
+from ..work.item import Item, Outcome, done, later, park
 from .answers import answer_for, kept_in
 from .calling import Calling
 from .course import Course
@@ -39,13 +41,17 @@ class _Waiting(NamedTuple):
     answer: asyncio.Future[InvocationResponse]
 
 
+class _Closing(Exception):
+    """The run is stored, and another process will go on with it."""
+
+
 class Runner:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._ledger = services.ledger
         self._retention_s = services.ledger.settings.retention_ms / 1000
         self._waiting: dict[str, _Waiting] = {}
-        self.items = services.work.register("flow", Run, self._handle)
+        self.items = services.work.register(FLOW, Run, self._handle)
         self.undos = Undos(services, self._completed)
 
     async def _completed(self, run_id: str) -> Run | None:
@@ -109,13 +115,13 @@ class Runner:
         entry, loop = request.entry, self._services.keeper.loop
         self._waiting[run.id] = waiting = _Waiting(request, loop.create_future(), loop.create_future())
         try:
-            is_new = await self.items.run(run.id, run, lane=run.tool, status=run.state)
+            task = await self.items.run(run.id, run, lane=run.tool, status=run.state)
             if not (sent := await self._ledger.mark_sent(entry.row)):
                 return answers.interrupted(entry.row)
             entry.row = sent
             waiting.sent.set_result(sent)
-            if is_new:  # or else a job or an approval got this far before a crash, and that run goes on
-                await asyncio.wait([waiting.answer], timeout=request.deadline - monotonic())
+            if task:  # or else a job or an approval got this far before a crash, and that run goes on
+                await self._await_answer(waiting, task)
         except StoreUnavailable as error:
             return answers.store_unavailable(error)
         finally:
@@ -128,6 +134,17 @@ class Runner:
         with suppress(StoreUnavailable):
             await self._publish(sent, answer, ended=False, only_first=True)
         return answer
+
+    async def _await_answer(self, waiting: _Waiting, task: "asyncio.Future[Any]") -> None:
+        id, deadline = waiting.request.call_id, waiting.request.deadline
+        await asyncio.wait(
+            [waiting.answer, task], timeout=deadline - monotonic(), return_when=FIRST_COMPLETED
+        )
+        if task.done() and not waiting.answer.done():  # it goes on in another pass, perhaps elsewhere
+            with suppress(StoreUnavailable):
+                row = await self._ledger.wait(id, _is_at_rest, deadline - monotonic())
+                if row and _is_at_rest(row) and not waiting.answer.done():
+                    waiting.answer.set_result(answers.current(row))
 
     async def _admit(self, run: Run, row: Row | None) -> Outcome | None:
         """For a run that has done nothing, and whose call no longer waits here. None if it may go on."""
@@ -163,12 +180,20 @@ class Runner:
             await item.save(run.state)
             if not waiting or waiting.answer.done():
                 await publish()
+                if self._services.work.closing and self._services.work.serves:
+                    raise _Closing  # or the shutdown might cut its next call short
 
         if run.state not in ENDED:
-            calling = Calling(self._services, run, caller, waiting.request.headers if waiting else None)
+            calling = Calling(self._services, run, caller, waiting.request.headers if waiting else None, item)
             course = Course(self._services, run, calling, self.undos, save)
             await apply_decision(run, item.note, calling, course.note)
-            await course.advance()
+            listening = asyncio.create_task(_listen(item, course))
+            try:
+                await course.advance()
+            except _Closing:
+                return later(0)
+            finally:
+                listening.cancel()
             await item.save(run.state)
         answer = await publish()
         if waiting and not waiting.answer.done():
@@ -186,7 +211,8 @@ class Runner:
     ) -> Row:
         """Until the run ends its row is `working`, which no lease or sweep ever touches."""
         steps, now = self._ledger.steps, self._ledger.clock()
-        state: State = "succeeded" if answer.ok else "released" if answer.never_sent else "failed"
+        frees_key = answer.error is not None and answer.error.retryable
+        state: State = "succeeded" if answer.ok else "released" if frees_key else "failed"
 
         def step(row: Row) -> Row | None:
             if row.state not in ("sent", "working") or (only_first and row.state != "sent"):
@@ -214,3 +240,17 @@ class Runner:
         log.warning("%s", text)
         facts = {"event": event, "call_id": run.id, "tool": run.tool, "caller": run.caller}
         await self._services.announcer.send(subject, text, facts)
+
+
+async def _listen(item: Item[Run], course: Course) -> None:
+    """A step may be long in the making, as a flow or a job is."""
+    while True:
+        await item.woken.wait()
+        item.woken.clear()
+        with suppress(StoreUnavailable):
+            await course.heed_cancel()
+
+
+def _is_at_rest(row: Row) -> bool:
+    error = answers.current(row).error
+    return row.has_ended or bool(error and error.details.get("state") in ("parked", "review"))

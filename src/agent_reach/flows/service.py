@@ -8,6 +8,7 @@ from ..pipeline.stage import Services
 from ..registry.registry import Registry
 from ..registry.tool import Tool
 from .chains import Chains
+from .on_failure import OnFailure
 from .review import Runs
 from .runner import Runner
 from .tool import FlowTool
@@ -17,6 +18,7 @@ class Flows:
     def __init__(self, services: Services) -> None:
         self._runner = Runner(services)
         self.chains = Chains(services, self._runner)
+        self.on_failure = OnFailure(services)
         self.runs = Runs(services, self._runner)
 
     def registry(self, config: Config, others: Sequence[Tool]) -> Registry:

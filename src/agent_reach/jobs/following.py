@@ -20,11 +20,11 @@ from ..pipeline.completion import Rules, callback_token, unfollowed
 from ..pipeline.enrolment import POLL, Poll
 from ..pipeline.redact import redacted_later
 from ..pipeline.stage import Services
+from ..pipeline.stopping import canceller
 from ..registry.tool import Tool
 from ..resilience.instances import pick
 from ..work.item import Item, Outcome, backoff, done, later, park, retry
 from ..work.webhooks import TOLERANCE_S, is_signed
-from .sending import CANCEL
 
 _MAX_REFUSALS = 10  # in a row. A status page may take a moment to appear.
 _POLL_TIMEOUT_S = 30
@@ -60,7 +60,7 @@ class Following:
         if found is None:
             return later(_TOOL_WAIT_S) if left_s > 0 else await self._give_up(row, "its tool is gone")
         tool, rules = found
-        if item.note == CANCEL and rules.settings.cancel and not poll.cancel_sent:
+        if canceller(item.note) and rules.settings.cancel and not poll.cancel_sent:
             poll.cancel_sent = not (await self._call("cancel", rules, row, poll)).never_sent
         can_ask = rules.settings.poll or poll.acceptance.location
         asked = Acceptance(asks=poll.acceptance.location)

@@ -1,29 +1,30 @@
 """What callers can do with a call that is still open, beyond looking at it."""
 
-import asyncio
-
 from ..calls import Calls, or_refusal
 from ..config.load import Config
 from ..core.caller import Caller
 from ..core.peer import Json
 from ..core.request import InvocationRequest
 from ..core.response import CallRecord, InvocationResponse
-from ..ledger import answers, jobs
-from ..ledger.row import Row
-from ..pipeline import shape
+from ..ledger import answers
+from ..ledger.row import RESUMED, Row
+from ..pipeline import shape, stopping
 from ..pipeline.stage import Services
+from .delivering import Delivering
 from .following import Following
 from .notifying import Notifying
 from .peer import QUESTIONS, with_questions
-from .sending import CANCEL, Sending
+from .sending import Sending
 
 _INPUT_KEPT_S = 600
+_ROLLBACK_S = 5
 
 
 class Jobs:
     def __init__(self, config: Config, services: Services, calls: Calls) -> None:
         self._services, self._ledger, self._calls = services, services.ledger, calls
-        self._sending, self._following = Sending(services, self._stop), Following(services)
+        self._sending, self._following = Sending(services), Following(services)
+        Delivering(services, self._sending)
         self.hear = or_refusal(self._following.hear)
         self.webhooks = Notifying(config, services, calls).webhooks
 
@@ -33,29 +34,24 @@ class Jobs:
         found = await self._calls.own(call_id, caller, user)
         if not isinstance(found, CallRecord):
             return found
-        await self._cancel(call_id, "its caller")
-        return _warned(await self._calls.own(call_id, caller, user))
+        is_run = await self._cancel(call_id, "its caller")
+        return _warned(await self._calls.own(call_id, caller, user), is_run)
 
     @or_refusal
     async def cancel_for_operator(self, call_id: str) -> InvocationResponse:
         found = await self._calls.show(call_id)
         if not isinstance(found, CallRecord):
             return found
-        await self._cancel(call_id, "an operator")
-        return _warned(await self._calls.show(call_id))
+        is_run = await self._cancel(call_id, "an operator")
+        return _warned(await self._calls.show(call_id), is_run)
 
-    async def _cancel(self, call_id: str, by: str) -> None:
+    async def _cancel(self, call_id: str, by: str) -> bool:
+        """Whether it is the run of a flow, which is given a moment to roll back."""
         row = await self._ledger.store.get(call_id)
-        while row and row.state == "linked":
-            row = await self._ledger.store.get(answers.current(row).call_id)
-        if row:
-            await self._stop(row, by)
-
-    async def _stop(self, row: Row, by: str) -> None:
-        stopped = await self._ledger.stop(row, jobs.cancelled(by), f"{by} cancelled it")
-        if stopped or not row.has_ended:
-            kinds = (self._sending.jobs, self._sending.deferred, self._following.polls)
-            await asyncio.gather(*(kind.wake(row.id, CANCEL) for kind in kinds))
+        if row is None or (row := await stopping.cancel(self._services, row, by)).backend != RESUMED:
+            return False
+        await self._ledger.wait(row.id, _has_stopped, _ROLLBACK_S)
+        return True
 
     @or_refusal
     async def give_input(self, call_id: str, given: dict[str, Json]) -> None:
@@ -84,11 +80,25 @@ class Jobs:
         return await shape.stage(tool, self._services).wrap(stored)(request)
 
 
-def _warned(record: InvocationResponse) -> InvocationResponse:
-    if isinstance(record, CallRecord) and not (record.error and record.error.code == "cancelled"):
-        record.warnings.append(
-            "This call was not cancelled: it has been sent, and may take effect."
-            if record.status in ("pending", "unknown")
-            else "This call was not cancelled: it had already ended."
+def _has_stopped(row: Row) -> bool:
+    error = answers.current(row).error
+    return row.has_ended or bool(error and error.code in ("outcome_unknown", "needs_review"))
+
+
+def _warned(record: InvocationResponse, is_run: bool) -> InvocationResponse:
+    error = record.error
+    if not isinstance(record, CallRecord) or (error and error.code == "cancelled"):
+        return record
+    if record.status not in ("pending", "unknown"):
+        was_stopped = error and "cancelled_by" in error.details
+        said = (
+            "was stopped, but not undone in full"
+            if was_stopped
+            else "was not cancelled: it had already ended"
         )
+    elif is_run:
+        said = "is not undone yet. It takes no further step, and rolls back unless its last step succeeds"
+    else:
+        said = "was not cancelled: it has been sent, and may take effect"
+    record.warnings.append(f"This call {said}.")
     return record

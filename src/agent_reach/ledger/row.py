@@ -36,6 +36,7 @@ _NEXT: dict[State, tuple[State, ...]] = {
     "unknown": ("succeeded", "failed", "released", "linked", "working"),
     "linked": ("succeeded", "failed", "released"),  # passed on to a call that has not ended yet
     "succeeded": ("failed",),  # it was undone
+    "released": ("failed",),  # what it built on was undone, so its key must not send it after all
 }
 
 

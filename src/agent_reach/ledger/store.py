@@ -39,7 +39,7 @@ class LedgerStore(Protocol):
         """In the order in which they were made."""
 
     async def free_key(self, row: Row) -> None:
-        """Takes a row's key from it, for another call to use."""
+        """Takes a row's key from it, for another call to use, unless the row has changed since."""
 
     async def twins(self, twin: bytes, now: float) -> list[Row]:
         """Those that guard, with the unfinished and the newest first."""

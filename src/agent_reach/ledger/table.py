@@ -98,8 +98,10 @@ class LedgerTable(ABC):
         return await self._rows("chain = ? ORDER BY seq LIMIT ?", chain, limit)
 
     async def free_key(self, row: Row) -> None:
-        free = "UPDATE calls SET key = NULL WHERE id = ?"
-        await self._database.write(lambda connection: connection.execute(free, (row.id,)).rowcount)
+        free = "UPDATE calls SET key = NULL WHERE id = ? AND version = ?"
+        await self._database.write(
+            lambda connection: connection.execute(free, (row.id, row.version)).rowcount
+        )
 
     async def twins(self, twin: bytes, now: float) -> list[Row]:
         guarding = " UNION ".join(

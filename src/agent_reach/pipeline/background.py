@@ -82,7 +82,10 @@ def enrolling_stage(tool: Tool, services: Services) -> Stage | None:
             if _becomes_job(request):
                 job = Job.of(request, services.ledger.clock() + enrolment.settings.queue_ms / 1000)
                 job.fields["background"] = True
-                await enrolment.add(request, JOB, job, tool.name)
+                if request.approved:  # a person's decision is not refused for want of room
+                    await enrolment.add(request, JOB, job, tool.name)
+                elif refusal := await enrolment.queue(request, JOB, job, tool.name):
+                    return refusal
             return await inner(request)
 
         return enrol

@@ -39,10 +39,10 @@ async def defer(
     assert entry.row is not None and outage.error is not None
     own_ms = getattr(tool.spec.fallback[-1], "expires_ms", None)
     expires = services.ledger.clock() + (own_ms or services.enrolment.settings.defer_ms) / 1000
+    job = Job.of(request, expires)
     try:
-        await services.enrolment.add(
-            request, DEFERRED, Job.of(request, expires), tool.adapter.name, FIRST_TRY_S
-        )
+        if refusal := await services.enrolment.queue(request, DEFERRED, job, tool.adapter.name, FIRST_TRY_S):
+            return refusal
     except StoreUnavailable as error:
         return answers.store_unavailable(error)
     entry.queues = True

@@ -1,5 +1,6 @@
 """Hands a call that will outlive its request to the work queue. The package `jobs` takes it from there."""
 
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -11,10 +12,12 @@ from ..core.acceptance import Acceptance
 from ..core.caller import wildcards
 from ..core.peer import Json, Peer
 from ..core.request import InvocationRequest
+from ..core.response import InvocationResponse
 from ..work.queue import WorkQueue
+from .backlog import Backlog
 
 # The kinds of work. An item's id is its call's.
-JOB, DEFERRED, POLL, WEBHOOK = "job", "deferred", "poll", "job-webhook"
+JOB, DEFERRED, POLL, WEBHOOK, FLOW = "job", "deferred", "poll", "job-webhook", "flow"
 
 
 class Job(Struct, kw_only=True):
@@ -65,17 +68,25 @@ class Enrolment:
         self.settings = settings
         self.attendants: dict[str, Attendant] = {}  # by call
         self._work = work
+        self._backlogs = {kind: Backlog(settings.max_waiting) for kind in (JOB, DEFERRED)}
         self._webhooks = [
             (name, wildcards(hook.tools).fullmatch, wildcards(hook.callers).fullmatch)
             for name, hook in settings.webhooks.items()
         ]
+
+    async def queue(
+        self, request: InvocationRequest, kind: str, job: Job, lane: str, after_s: float = 0
+    ) -> InvocationResponse | None:
+        """`add`, for a call that has not been sent and so can still be refused."""
+        add = partial(self.add, request, kind, job, lane, after_s)
+        return await self._backlogs[kind].admit(self._work.kinds[kind], lane, add)
 
     async def add(
         self, request: InvocationRequest, kind: str, state: Job | Poll, lane: str, after_s: float = 0
     ) -> None:
         """With an item for each webhook that will hear of the end. Raises `StoreUnavailable`."""
         id, kinds = request.call_id, self._work.kinds
-        items = [kinds[kind].new(id, state, lane=lane, after_s=after_s)]
+        items = [kinds[kind].new(id, state, lane=lane, status=lane, after_s=after_s)]
         items += [
             kinds[WEBHOOK].new(f"{id} {name}", Notice(id), lane=name)
             for name, tools, callers in self._webhooks

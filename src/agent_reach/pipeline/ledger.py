@@ -112,7 +112,7 @@ class _Entering:
             entry.row = admitted
         request.call_id, request.late_attempts = entry.row.id, []
         try:
-            response = await inner(request)
+            response = (request.veto and await request.veto()) or await inner(request)
         except Exception:
             with suppress(StoreUnavailable):
                 await self._ledger.interrupt(entry.row)

@@ -5,9 +5,9 @@ writes have one row in the ledger whichever target serves them, and a repeat can
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
-from typing import Any
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -32,10 +32,15 @@ from .route import Route
 
 _DEADLINE_MS = 120_000  # for waiting on a repeat; each target has its own deadline
 
-# Awaits an action's answer, and undoes its chain if that is a failure.
-Compensating = Callable[
-    [InvocationRequest, Awaitable[InvocationResponse]], Coroutine[Any, Any, InvocationResponse]
-]
+
+class OnFailure(Protocol):
+    """Undoes the chain of an action that fails."""
+
+    def watching(self, inner: Handler) -> Handler: ...
+
+    async def compensating(
+        self, request: InvocationRequest, answer: Awaitable[InvocationResponse]
+    ) -> InvocationResponse: ...
 
 
 class _Policies(Adapter):
@@ -53,8 +58,8 @@ async def _run_route(request: InvocationRequest) -> InvocationResponse:
 
 
 class Router:
-    def __init__(self, config: Config, services: Services, compensating: Compensating) -> None:
-        self._compensating = compensating
+    def __init__(self, config: Config, services: Services, on_failure: OnFailure) -> None:
+        self._on_failure = on_failure
         self.policies: list[Policy] = []
         for spec, source in config.policies:
             with source.catching():
@@ -62,7 +67,7 @@ class Router:
         self._services = services
         self._source = config.source
         self._adapter = _Policies("policies", BackendSettings(type="policies"), config.source, config)
-        self._path: Callable[[str, Effect, OnRepeat], Handler] = lru_cache(1024)(self._compose)
+        self._path: Callable[[str, Effect, OnRepeat, bool], Handler] = lru_cache(1024)(self._compose)
         self._as_idempotent: Callable[[Tool], Tool] = lru_cache(1024)(_as_idempotent)
 
     async def execute(self, action: ActionSpec, request: InvocationRequest) -> InvocationResponse:
@@ -78,17 +83,19 @@ class Router:
         if policies := [policy for policy in self.policies if policy.match.fits(**facts)]:
             request.route = route = Route(request, policies, expectation, self._services, self._as_idempotent)
             request.marks = route.marks
-            answer = self._path(action.action_type, *_strictest(route, request))(request)
-            if request.correlation_id and any(policy.spec.on_failure for policy in policies):
-                # Shielded: the chain must be undone even if its caller has gone.
-                answer = asyncio.shield(self._services.keeper.finish(self._compensating(request, answer)))
+            compensates = bool(request.correlation_id) and any(policy.spec.on_failure for policy in policies)
+            answer = self._path(action.action_type, *_strictest(route, request), compensates)(request)
+            if compensates:  # shielded: the chain must be undone even if its caller has gone
+                answer = asyncio.shield(
+                    self._services.keeper.finish(self._on_failure.compensating(request, answer))
+                )
             set_aside(response := await answer)
             return response
         if self._services.registry().find(action.action_type):
             return await self._services.invoke(request)
         return refused(request, self._no_route(action, request))
 
-    def _compose(self, action_type: str, effect: Effect, on_repeat: OnRepeat) -> Handler:
+    def _compose(self, action_type: str, effect: Effect, on_repeat: OnRepeat, compensates: bool) -> Handler:
         spec = ToolSpec(name=action_type, effect=effect, deadline_ms=_DEADLINE_MS)
         tool = Tool(spec, self._source, self._adapter, built_in=True)  # rights are its targets' to check
         tool.on_repeat, tool.effect_assumed = on_repeat, on_repeat == "allow"
@@ -96,6 +103,8 @@ class Router:
         for build in (releasing.sent_stage, ledger.stage, authorise.stage, observe.stage):
             if stage := build(tool, self._services):
                 handler = stage.wrap(handler)
+                if compensates and build is ledger.stage:
+                    handler = self._on_failure.watching(handler)
         return handler
 
     def _no_route(self, action: ActionSpec, request: InvocationRequest) -> InvocationResponse:

@@ -51,6 +51,7 @@ class Kind(Generic[S]):
             kind=self.name,
             lane=f"{self.name} {lane}",
             created=now,
+            home=self.queue.table.owner,
             epoch=_random_bits(62),  # so that an id which is used again never repeats one
             due=NEVER if keep_s else min(now + after_s, NEVER),
             status=status,
@@ -87,6 +88,9 @@ class Kind(Generic[S]):
             return []
         lane = None if lane is None else f"{self.name} {lane}"
         return await self._readable(await self.queue.table.newest(self.name, statuses, lane, before, limit))
+
+    async def oldest(self, status: str, limit: int) -> list[Item[S]]:
+        return await self._readable(await self.queue.table.oldest(self.name, status, limit))
 
     async def counts(self) -> dict[str, int]:
         """By status."""

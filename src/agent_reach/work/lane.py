@@ -88,7 +88,7 @@ class Lane:
         try:
             with suppress(StoreUnavailable):  # the next survey brings us here again
                 rows, next_due = await self._queue.table.claim(
-                    self._name, count, now, now + self._queue.lease_s
+                    self._name, count, now, now + self._queue.lease_s, self._queue.since
                 )
                 for row in rows:
                     self._hold(row, None)
@@ -101,6 +101,8 @@ class Lane:
     def start(self, row: WorkRow, item: Item[Any] | None) -> asyncio.Task[None]:
         self._queue.held[row.key] = row
         self._running += 1
+        if row.home != self._queue.table.owner:
+            self._queue.adopted[row.key] = row
         return self._queue.spawn(self._run(row, item))
 
     async def _run(self, row: WorkRow, item: Item[Any] | None) -> None:
@@ -110,6 +112,8 @@ class Lane:
                 outcome = await self._handle(row, item)
             finally:  # the next item needn't wait for this one's outcome to be stored
                 self._running -= 1
+                if queue.adopted.get(row.key) is row:
+                    del queue.adopted[row.key]
                 self._fill()
             if outcome:
                 await self._store(row, outcome)

@@ -14,7 +14,7 @@ from ..store.database import StoreUnavailable
 from .item import Item, Outcome
 from .kind import Kind
 from .lane import Lane
-from .row import WorkRow
+from .row import NEVER, WorkRow
 from .table import WorkTable
 
 log = logging.getLogger("agent_reach")
@@ -36,9 +36,12 @@ class WorkQueue:
         self.kinds: dict[str, Kind[Any]] = {}
         self.closing = False
         self.takes_over = True  # false in a process too brief for any work but its own
+        self.serves = False  # a server, which is there to stay, takes its share of all work
         self.changes = Changes()  # of items, by key
         self.held: dict[str, WorkRow] = {}
         self.running: dict[str, Item[Any]] = {}
+        self.adopted: dict[str, WorkRow] = {}  # other processes' items whose handlers run here
+        self._started = self._offered = 0.0
         self._ledger = ledger
         self._lanes: dict[str, Lane] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -46,6 +49,11 @@ class WorkQueue:
         self._exists = False
         ledger.before_wait_ends = self._call_is_changing
         ledger.listeners.append(self._call_changed)
+
+    @property
+    def since(self) -> float:
+        """Its rank among those who could take over an item: all servers, or else the oldest other process."""
+        return 0 if self.serves else self._started if self.takes_over else NEVER
 
     def register(
         self,
@@ -74,12 +82,13 @@ class WorkQueue:
         """Takes up what earlier processes have left."""
         if self.closing:
             self.closing = self.changes.closed = False
-            self._surveyor, self._lanes, self.running = None, {}, {}
+            self._surveyor, self._lanes, self.running, self.adopted = None, {}, {}, {}
         self.in_use()
 
     def start(self) -> None:
         """Watches for work that is due, or that another process leaves. It creates no file."""
         if self._surveyor is None and not self.closing:
+            self._started = self.clock()
             self._surveyor = asyncio.create_task(self._survey_forever())
 
     def in_use(self) -> bool:
@@ -124,6 +133,12 @@ class WorkQueue:
         self.start()
         item.row.owner, item.row.due = self.table.owner, self.clock() + self.lease_s
         return await asyncio.shield(self.spawn(insert_and_start()))
+
+    async def holds(self, item: Item[Any]) -> bool:
+        """Whether no other process has taken it over yet. It also reads the item's latest note."""
+        note = await self.table.note_if_held(item.row)
+        item.row.note = note or item.row.note
+        return note is not None
 
     def _lane(self, name: str) -> Lane | None:
         kind, lane = self.kinds.get(name.partition(" ")[0]), self._lanes.get(name)
@@ -174,6 +189,8 @@ class WorkQueue:
     async def _survey_forever(self) -> None:
         renewed, failing = self.clock(), False
         while True:
+            with suppress(StoreUnavailable):  # the survey reports that
+                await self._offer()
             await asyncio.sleep(self.survey_s)
             try:
                 if self.clock() - renewed > self.lease_s / 4:
@@ -188,6 +205,12 @@ class WorkQueue:
                     trace = not isinstance(error, StoreUnavailable)
                     log.error("The work queue can't be surveyed: %s", error, exc_info=trace)
                 failing = True
+
+    async def _offer(self) -> None:
+        now = self.clock()
+        if self.takes_over and not self.closing and now - self._offered > self.lease_s / 4 and self.in_use():
+            self._offered = now
+            await self.table.offer(self.since, self.kinds, now, now + self.lease_s)
 
     async def _survey(self) -> None:
         survey = await self.table.survey(self.clock())
@@ -204,6 +227,12 @@ class WorkQueue:
         while survey.has_expired and await self.table.expire(self.clock()) and self.clock() < give_up:
             pass
 
+    async def finish_adopted(self) -> None:
+        """Takes no more. What it took over only for want of a server is not cut short by its own end."""
+        self.closing = True
+        while self.adopted and not self.serves:
+            await asyncio.wait(self._tasks, timeout=self.survey_s, return_when=asyncio.FIRST_COMPLETED)
+
     async def drain(self, timeout_s: float | None) -> None:
         """Lets the runs that have begun end. What is left is due at once, for any other process."""
         self.closing = self.changes.closed = True
@@ -216,8 +245,11 @@ class WorkQueue:
         for task in unfinished:
             task.cancel()
         await asyncio.gather(*unfinished, return_exceptions=True)
-        if holds_some:
-            with suppress(StoreUnavailable):
+        offered, self._offered, self.adopted = self._offered, 0, {}
+        with suppress(StoreUnavailable):
+            if offered:
+                await self.table.withdraw_offer()
+            if holds_some:
                 await self.table.release(self.table.owner, self.clock())
 
     async def close(self) -> None:

@@ -10,6 +10,7 @@ class WorkRow(Struct, kw_only=True, gc=False):
     kind: str
     lane: str  # the kind, a space and the lane's name
     created: float
+    home: str = ""  # the process that added it
     woken: float = NEVER  # when it was asked to run again. It survives the run that was under way.
     note: str = ""
 

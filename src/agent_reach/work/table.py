@@ -1,6 +1,6 @@
 """The queue's rows, in SQL that SQLite and PostgreSQL both take."""
 
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
 from operator import attrgetter
@@ -31,6 +31,13 @@ MIGRATIONS = [
         "CREATE INDEX held_work ON work (owner) WHERE owner != ''",
         "CREATE INDEX awaiting_work ON work (awaits) WHERE awaits != ''",
         "CREATE INDEX listed_work ON work (kind, status, created)",
+    ],
+    [
+        "ALTER TABLE work ADD COLUMN home TEXT NOT NULL DEFAULT ''",
+        # The processes that take over others' work.
+        """CREATE TABLE hands (
+            owner TEXT PRIMARY KEY, since REAL NOT NULL, kinds TEXT NOT NULL, due REAL NOT NULL
+        )""",
     ],
 ]
 
@@ -100,21 +107,58 @@ class WorkTable:
                 inserted += [(row.key, row.epoch) in stored for row in part]
         return inserted
 
-    async def claim(self, lane: str, count: int, now: float, until: float) -> tuple[list[WorkRow], float]:
-        """The lane's earliest due rows, now held by this process; and when its next one is due."""
-        in_lane = f"FROM work WHERE {_SCHEDULED} AND lane = ?"
+    async def claim(
+        self, lane: str, count: int, now: float, until: float, since: float
+    ) -> tuple[list[WorkRow], float]:
+        """The lane's earliest due rows, now held by this process; and when its next one is due.
+
+        Other processes' rows are left to one that has taken over work since an earlier time, if any lives.
+        """
 
         def claim(connection: Connection) -> tuple[list[WorkRow], float]:
             self._show_presence()
+            in_lane, values = f"FROM work WHERE {_SCHEDULED} AND lane = ?", [lane]
+            if since and self._has_senior(connection, lane.partition(" ")[0], since, now):
+                in_lane, values = f"{in_lane} AND home = ?", [lane, self.owner]
+            elif since == NEVER:  # it takes over nothing unasked
+                in_lane, values = f"{in_lane} AND (home = ? OR woken < {NEVER})", [lane, self.owner]
             claimed = connection.execute(
                 f"UPDATE work SET owner = ?, epoch = epoch + 1, due = ?, woken = {NEVER} "
                 f"WHERE key IN (SELECT key {in_lane} AND due <= ? ORDER BY due LIMIT ?) RETURNING {_COLUMNS}",
-                (self.owner, until, lane, now, count),
+                (self.owner, until, *values, now, count),
             ).fetchall()
-            next_due = connection.execute(f"SELECT min(due) {in_lane}", (lane,)).fetchone()[0]
+            next_due = connection.execute(f"SELECT min(due) {in_lane}", values).fetchone()[0]
             return sorted(map(_row, claimed), key=attrgetter("created")), _or_never(next_due)
 
         return await self._database.write(claim)
+
+    def _has_senior(self, connection: Connection, kind: str, since: float, now: float) -> bool:
+        seniors = connection.execute(
+            "SELECT owner, kinds FROM hands WHERE since < ? AND due > ? AND owner != ?",
+            (since, now, self.owner),
+        ).fetchall()
+        return any(kind in kinds.split() and not self._is_dead(owner) for owner, kinds in seniors)
+
+    def _is_dead(self, owner: str) -> bool:
+        return self._sees_deaths and not self._presence.is_alive(owner)
+
+    async def offer(self, since: float, kinds: Iterable[str], now: float, until: float) -> None:
+        """Tells other processes that this one takes over work of these kinds."""
+        hand = (self.owner, since, " ".join(kinds), until)
+
+        def offer(connection: Connection) -> None:
+            self._show_presence()
+            connection.execute("DELETE FROM hands WHERE owner = ? OR due <= ?", (self.owner, now))
+            connection.execute("INSERT INTO hands (owner, since, kinds, due) VALUES (?, ?, ?, ?)", hand)
+
+        await self._database.write(offer)
+
+    async def withdraw_offer(self) -> None:
+        await self._write("DELETE FROM hands WHERE owner = ? RETURNING owner", self.owner)
+
+    async def note_if_held(self, row: WorkRow) -> str | None:
+        found = await self._read("SELECT note FROM work WHERE key = ? AND epoch = ?", row.key, row.epoch)
+        return found[0][0] if found else None
 
     async def renew(self, keys: list[str], until: float) -> None:
         def renew(connection: Connection) -> None:
@@ -175,7 +219,7 @@ class WorkTable:
             held = connection.execute("SELECT DISTINCT owner FROM work WHERE owner != ''").fetchall()
             return Survey(
                 [(lane, _or_never(due)) for lane, due in connection.execute(_LANES).fetchall()],
-                [owner for (owner,) in held if self._sees_deaths and not self._presence.is_alive(owner)],
+                [owner for (owner,) in held if self._is_dead(owner)],
                 connection.execute(woken, (self.owner, now)).fetchall() if held else [],
                 bool(connection.execute(_EXPIRED, (now,)).fetchone()),
             )
@@ -195,6 +239,10 @@ class WorkTable:
             conditions, values = f"{conditions} AND lane = ?", [*values, lane]
         query = f"SELECT {_COLUMNS} FROM work WHERE {conditions} ORDER BY created DESC LIMIT ?"
         return list(map(_row, await self._read(query, *values, limit)))
+
+    async def oldest(self, kind: str, status: str, limit: int) -> list[WorkRow]:
+        query = f"SELECT {_COLUMNS} FROM work WHERE kind = ? AND status = ? ORDER BY created LIMIT ?"
+        return list(map(_row, await self._read(query, kind, status, limit)))
 
     async def counts(self, kind: str) -> dict[str, int]:
         return dict(
