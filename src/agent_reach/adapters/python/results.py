@@ -65,10 +65,12 @@ def to_json(value: Any, max_nesting: int = jsontext.MAX_NESTING) -> tuple[Any, b
     try:
         text = _encode(value)
         data = value if type(value) is str else jsontext.decode(text, max_nesting)
-        if "pydantic.dataclasses" in sys.modules and not _same(data, value):
+        if _same(data, value):  # plain JSON, as most are
+            return data, text
+        if "pydantic.dataclasses" in sys.modules:
             value = _with_dataclasses_dumped(value)
             data = jsontext.decode(text := _encode(value), max_nesting)
-        if b"null" in text and not _same(data, value):  # the encoder writes NaN as null
+        if b"null" in text:  # the encoder writes NaN as null
             jsontext.encode_strictly(msgspec.to_builtins(value, enc_hook=_plain, builtin_types=(Decimal,)))
     except RecursionError:
         raise jsontext.TooDeep(max_nesting) from None
