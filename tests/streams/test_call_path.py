@@ -222,6 +222,14 @@ async def test_a_secret_split_between_events_is_removed(gateway, backend, tokens
             assert ("".join(event["d"][0]["t"] for event in data), len(data)) == (text, len(tokens))
 
 
+async def test_a_sensitive_argument_that_comes_back_in_tokens_is_removed(gateway, backend):
+    backend.default = streamed('"card 41"\n"11-1111"\n"-1234."\n')
+    async with gateway(method="POST", sensitive=["card"]) as reach:
+        live, _ = await read(reach.stream("t", {"card": "4111-1111-1234"}, idempotency_key="k"))
+        stored = await reach.call("t", {"card": "4111-1111-1234"}, idempotency_key="k")
+    assert "".join(live) == "".join(stored.data) == "card [redacted]."
+
+
 async def test_a_ping_between_the_halves_of_a_secret_does_not_hide_it(gateway, backend):
     backend.default = streamed(f'{{"t":"{SECRET[:8]}"}}\n{{"ping":1}}\n{{"t":"{SECRET[8:]}"}}\n')
     async with gateway(api=WITH_SECRET) as reach:

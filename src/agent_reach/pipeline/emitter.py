@@ -14,7 +14,7 @@ from ..core.jsontext import copied, encode
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..credentials.pieces import BytePieces, ValuePieces
-from ..credentials.scrubber import SCRUBBED, Scrubber
+from ..credentials.scrubber import MASK, SCRUBBED, Scrubber
 from ..registry.tool import Tool
 from .redact import redacted
 from .shape import Projection
@@ -24,6 +24,7 @@ Judge = Callable[[InvocationResponse], InvocationResponse]
 _TURN = 64  # chunks, after which other calls get a turn even if nothing here has had to wait
 _MAX_WARNINGS = 10
 _HOLD_S = 0.2
+_SPLIT = f"A secret or a sensitive value stood in the result, and was replaced with {MASK}."
 _TEXT = ""  # as a content type
 
 
@@ -50,17 +51,21 @@ class AttemptEmitter(Emitter):
         self.verdict: InvocationResponse | None = None  # why it was stopped
 
     def scrub_with(self, scrubber: Scrubber) -> None:
-        self._scrubber, self._bytes, self._values = scrubber, BytePieces(scrubber), ValuePieces(scrubber)
+        self._joined = self._redaction.added_to(scrubber) if self._redaction else scrubber
+        self._scrubber, self._bytes, self._values = scrubber, BytePieces(scrubber), ValuePieces(self._joined)
 
     def alive(self) -> None:
         self.quiet_since = max(self.quiet_since, monotonic())
 
     async def value(self, value: Any) -> None:
         await self._arrived()
-        if self._scrubber.is_empty:
+        if self._joined.is_empty:
             await self._pass_value(value)
-            return
-        await self._in_turn(lambda: self._values.feed(self._scrubbed(value)))
+        else:
+            await self._feed("data", value)
+
+    async def _feed(self, kind: Kind, value: Any) -> None:
+        await self._in_turn(lambda: self._values.feed({kind: self._scrubbed(value)}))
         if self._sink and self._values.is_holding:
             self._held_since = monotonic()
             if not self._releaser or self._releaser.done():
@@ -68,8 +73,11 @@ class AttemptEmitter(Emitter):
 
     async def _in_turn(self, ready: Callable[[], list[Any]]) -> None:
         async with self._turn:
-            for value in ready():
-                await self._pass_value(value)
+            for each in ready():
+                if "data" in each:
+                    await self._pass_value(each["data"])
+                else:
+                    await self._put("progress", (await self._redacted(each["progress"])).payload)
 
     async def _release_later(self) -> None:
         """A value whose last letters may begin a secret waits only a moment for the next."""
@@ -81,8 +89,8 @@ class AttemptEmitter(Emitter):
                     released = since
                     await self.release()
 
-    async def release(self) -> None:
-        await self._in_turn(self._values.overdue)
+    async def release(self, *, is_complete: bool = False) -> None:
+        await self._in_turn(self._values.flush if is_complete else self._values.overdue)
 
     def close(self) -> None:
         """Whatever still runs for the attempt can give no more chunks."""
@@ -97,8 +105,7 @@ class AttemptEmitter(Emitter):
         await self._arrived()
         self._report_count += 1
         if self._sink:
-            async with self._turn:
-                await self._put("progress", (await self._redacted(self._scrubbed(report))).payload)
+            await self._feed("progress", report)
 
     async def _arrived(self) -> None:
         if self.verdict or self._is_closed:
@@ -128,9 +135,8 @@ class AttemptEmitter(Emitter):
             self._stop(judged)
         self._data_count += 1
         if self._kept is not None:
-            self._keep(
-                copied(value) if self._sink else value, len(encode(value)) + 1
-            )  # a reader may change its own
+            own = copied(value) if self._sink else value  # a reader may change its chunk
+            self._keep(own, len(encode(value)) + 1)
         if not self._sink:
             return
         if self._redaction or self._projection.steps:
@@ -178,13 +184,13 @@ class AttemptEmitter(Emitter):
     async def finish(self, verdict: InvocationResponse) -> InvocationResponse:
         """For a stream that ended well. Its result is its chunks, unless the adapter gave another."""
         await self._pass_bytes(self._bytes.flush())
-        await self._in_turn(self._values.flush)
+        await self.release(is_complete=True)
         if verdict.payload is None:
             kept, verdict.chunks = self._kept, self._data_count
             is_list = kept is None or self._content_type is None
             verdict.payload = kept if is_list else self._as_json(b"".join(kept or ()))
         if self._bytes.changed or self._values.changed:
-            self._warnings[SCRUBBED] = None
+            self._warnings[_SPLIT if self._redaction else SCRUBBED] = None
         verdict.warnings = list(dict.fromkeys([*verdict.warnings, *self._warnings]))
         return verdict
 

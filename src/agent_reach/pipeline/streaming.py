@@ -79,7 +79,11 @@ def reporting(send: Handler, tool: Tool) -> Handler:
         if request.sink is None:
             return await send(request)
         emitter = AttemptEmitter(tool, request, projection, None)
-        verdict = await send(replace(request, emitter=emitter))
+        try:
+            verdict = await send(replace(request, emitter=emitter))
+            await emitter.release(is_complete=verdict.ok)
+        finally:
+            emitter.close()
         if emitter.count and verdict.error:
             verdict.error.details["chunks"] = emitter.count
         return verdict
@@ -94,6 +98,5 @@ def _cut(verdict: InvocationResponse, count: int) -> None:
         return
     verdict.side_effect = "unknown"
     verdict.error.details["chunks"] = count
-    verdict.error.message += (
-        f" The stream stopped after {count:,} chunk{'s' * (count != 1)}: it is incomplete."
-    )
+    said, chunks = verdict.error.message.removesuffix("."), f"{count:,} chunk{'s' * (count != 1)}"
+    verdict.error.message = f"{said}. The stream stopped after {chunks}: it is incomplete."

@@ -9,12 +9,13 @@ from msgspec import UNSET
 from ..core.binary import is_binary, media_in
 from ..core.jsontext import as_text, encode
 from ..core.response import InvocationResponse
-from ..credentials.scrubber import MIN_SCRUBBED_LENGTH, echoed_forms
+from ..credentials.scrubber import MIN_SCRUBBED_LENGTH, Scrubber, echoed_forms
 from .marks import MASK, Marks
 
 _MIN_WORD_LENGTH = 3  # a shorter value than can be searched for everywhere is still taken out of errors
 _MAX_ECHOES = 200
 _MAX_SEARCHED_BYTES = 2**32
+_MAX_SPLIT_VALUES, _MAX_SPLIT_LENGTH = 64, 1_000
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _JSON_KEY = re.compile(r'"([^"\\]{1,100})"\s*+:\s*+(?=["{\[\d-])')
 _JSON_TOKEN = re.compile(rf"{_STRING}|[\d-][\d.eE+-]*+|[{{}}\[\]]")
@@ -74,6 +75,14 @@ class Redaction:
         else:
             cleaned["content"] = [block if media_in(block) else clean(block, "type") for block in blocks]
         return cleaned
+
+    def added_to(self, scrubber: Scrubber) -> Scrubber:
+        """For a stream, in which a value may be split between chunks."""
+        joined = Scrubber(scrubber)
+        fitting = (value for value in self._values if MIN_SCRUBBED_LENGTH <= len(value) <= _MAX_SPLIT_LENGTH)
+        for value in sorted(fitting)[:_MAX_SPLIT_VALUES]:
+            joined.remember(value)
+        return joined
 
     def value(self, value: Any) -> Any:
         return self._failure(value)
