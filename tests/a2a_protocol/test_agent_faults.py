@@ -191,3 +191,39 @@ def test_a_key_that_means_nothing_here_fails_the_load(tmp_path):
     up = {"type": "a2a", "instances": [{"url": "http://127.0.0.1:1"}]}
     with pytest.raises(ConfigError, match="has no `instances`"):
         Gateway.from_config(write_config(tmp_path, {"backends": {"up": up}}))
+
+
+@pytest.mark.parametrize(
+    ("ending", "chunks"),
+    [
+        ([task("COMPLETED", {"text": "你"}, {"text": "好"})], []),
+        ([task("COMPLETED", {"text": "你好!"}, {"data": [1]})], [{"text": "!"}, {"data": [1]}]),
+        ([artifact("再见"), status("COMPLETED")], [{"replaces": True, "text": "再见"}]),
+    ],
+)
+async def test_an_artifact_that_is_told_again_is_not_doubled(running, backend, ending, chunks):
+    backend.script("/rpc", events(task("WORKING"), artifact("你"), artifact("好", append=True), *ending))
+    async with running(tool={"stream": True}) as gateway:
+        *pieces, last = (await gateway.call("up.act", HELLO)).data
+    assert pieces == [{"artifact": "a"} | each for each in [{"text": "你"}, {"text": "好"}, *chunks]]
+    assert last == {"state": "completed", "task_id": "t", "context_id": "c"}
+
+
+async def test_a_secret_split_between_status_messages_is_removed(running, backend):
+    updates = [status("WORKING") for _ in range(3)]
+    for update, text in zip(updates, [TOKEN[:9], TOKEN[9:], " is it"], strict=True):
+        update["statusUpdate"]["status"]["message"] = {"role": "ROLE_AGENT", "parts": [{"text": text}]}
+    backend.script("/rpc", events(task("WORKING"), *updates, task("COMPLETED", {"text": "done"})))
+    async with running() as gateway:
+        *reports, _ = (await read(gateway.stream("up.act", HELLO)))[0]
+    assert "".join(report["text"] for report in reports) == "[redacted] is it"
+
+
+async def test_a_question_that_a_check_finds_is_answered_by_the_next_message(running, backend):
+    backend.script("/rpc", events(task("AUTH_REQUIRED")), result(task("INPUT_REQUIRED")["task"]))
+    backend.default = events(task("COMPLETED"))
+    async with running(tool={"effect": "read"}) as gateway:
+        assert (await gateway.call("up.act", HELLO)).status == "pending"
+        assert (await gateway.call("up.act", {"task_id": "t"})).error.code == "input_required"
+        assert (await gateway.call("up.act", {"message": "Monday"})).ok
+    assert backend.at("/rpc")[-1].json["params"]["message"]["taskId"] == "t"

@@ -176,12 +176,11 @@ async def test_with_stream_the_artifacts_come_in_pieces(gateway_for, agent):
     async with gateway_for(overrides={"*": {"stream": True}}) as gateway:
         async with gateway.stream("trip.book", {"message": f"slow {gate}"}) as stream:
             assert (await anext(stream)).kind == "progress"
-            if agent.card.capabilities.streaming:
-                assert (await anext(stream)).data == {"artifact": "out", "text": "begun, "}
+            assert (await anext(stream)).data == {"artifact": "out", "text": "begun, "}
             agent.executor.gates[gate].set()
             *pieces, last = [chunk.data async for chunk in stream]
         assert (pieces[-1], last["state"]) == ({"artifact": "out", "text": "done"}, "completed")
-        assert [each.get("text") for each in (await gateway.say("pieces a b")).data[:-1]] == ["a", "b"]
+        assert [each.get("text") for each in (await gateway.say("pieces a b")).data] == ["a", "b", None]
         _, asked = await read(gateway.stream("trip.book", {"message": "ask Which day?"}))
         assert asked.error.code == "input_required"
 

@@ -293,6 +293,7 @@ async def test_a_stream_comes_in_pieces_and_ends_truthfully(shop, version, endin
         assert state(ended.status_update) == state(await get(client, task)) == expected
         pieces = [(e.artifact_update.artifact.parts[0].text, e.artifact_update.append) for e in more]
         assert pieces == [("好", True)] * (ending is not CUT)
+        assert ("is not kept" in str((await get(client, task)).status.message)) is (ending is not CUT)
 
 
 async def test_a_streamed_read_can_be_cancelled_or_left(shop):

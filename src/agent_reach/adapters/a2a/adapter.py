@@ -140,7 +140,10 @@ class A2aAdapter(RemoteAdapter):
             message = {"messageId": call.shared_key, "role": "ROLE_USER", "parts": parts} | metadata
             try:
                 if not parts:
-                    return await attempt.check()
+                    verdict = await attempt.check()
+                    # Its advice is to call again with the answer, which must then reach this task.
+                    is_asking = task.state == "input_required"
+                    return await self._remembered(call, task, verdict) if is_asking else verdict
                 verdict = await attempt.send(message, can_stream=self._card.capabilities.streaming)
             except asyncio.CancelledError:
                 if is_read and parts and task.state and task.is_under_way:

@@ -14,10 +14,10 @@ from ...credentials.secrets import SecretUnavailable
 from ..remote.adapter import RemoteAdapter, answer_due
 from ..remote.exchange import Failed, Incoming, too_large
 from .endpoint import Endpoint
+from .pieces import Pieces
 from .task import Task, content
 
 _FIRST_POLL_S, _LAST_POLL_S = 0.005, 1
-_GROWING = ("SUBMITTED", "WORKING")
 
 
 async def get_task(
@@ -46,6 +46,7 @@ class Attempt:
         self._backend, self._endpoint, self._call, self.task = backend, endpoint, call, task
         self._owner = call.caller.name, call.user
         self._in_chunks = in_chunks  # the artifacts go to the emitter, and are not kept
+        self._pieces = Pieces()
         self._continues = bool(task.id)
         self._until, self._due = monotonic() + call.attempt_timeout_s, answer_due(call)
         self._scrubbed = False
@@ -113,13 +114,13 @@ class Attempt:
         task, emitter, words = self.task, self._call.emitter, self.task.words
         made = task.take(event)
         self._scrubbed |= incoming.scrubbed
-        if emitter and self._in_chunks:
-            for id, parts in made:
-                for part in parts:
-                    await emitter.value({"artifact": id} | content([[part]]))
-                task.artifacts[id] = []
         if emitter and task.is_under_way and task.words != words:
             await emitter.progress({"state": task.state} | content([task.words]))
+        if emitter and self._in_chunks:
+            for id, parts in made:
+                task.artifacts[id] = []
+                for piece in self._pieces.of(id, parts, event):
+                    await emitter.value(piece)
 
     async def _wait(self) -> InvocationResponse:
         """Asking how a task stands sends nothing again."""
@@ -146,8 +147,6 @@ class Attempt:
 
     async def _poll(self, until: float) -> None:
         event, incoming = await get_task(self._endpoint, self.task.id, self._owner, until, self._call)
-        if self._in_chunks and event.get("task", {}).get("status", {}).get("state", "").endswith(_GROWING):
-            event["task"].pop("artifacts", None)  # they are given once they are whole
         await self._take(event, incoming)
 
     def _about_task(self, failed: Failed) -> InvocationResponse:

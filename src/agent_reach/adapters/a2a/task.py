@@ -32,7 +32,7 @@ class Task:
         return {key: id for key, id in (("task_id", self.id), ("context_id", self.context_id)) if id}
 
     def take(self, event: Json) -> list[tuple[str, list[Json]]]:
-        """Gives the parts that are new, by their artifact."""
+        """Gives the parts that it tells of, by their artifact."""
         [(kind, told)] = event.items()
         self.context_id = told.get("contextId", self.context_id)
         self.id = told.get("id" if kind == "task" else "taskId", self.id)
@@ -55,14 +55,15 @@ class Task:
         said = [message for message in told.get("history", [])[-1:] if message.get("role") == "ROLE_AGENT"]
         self.words = (status.get("message") or (said[0] if said else {})).get("parts", self.words)
         whole = {each.get("artifactId", ""): each.get("parts", []) for each in told.get("artifacts", ())}
-        new = [(id, parts) for id, parts in whole.items() if id not in self.artifacts]
         self.artifacts |= whole
-        return new
+        return list(whole.items())
 
     def result(self) -> Json:
         """Its artifacts; or else its words, which otherwise stand beside them."""
         made, said = content(list(self.artifacts.values())), content([[part] for part in self.words])
-        return (made | {"message": said["text"]} if made and "text" in said else made or said) | self.ids
+        if not made and not self.artifacts:  # those that were streamed are empty
+            return said | self.ids
+        return made | ({"message": said["text"]} if "text" in said else {}) | self.ids
 
     def verdict(self, agent: str) -> InvocationResponse:
         if self.state == "completed":

@@ -33,6 +33,7 @@ _ANNOUNCE_S = 0.05
 # These say nothing of an earlier send of the same message, so they must not end its task.
 _NOT_TAKEN = ("rate_limited", "store_unavailable")
 _CANCEL = "a2a cancel"
+_NOT_KEPT = "The result was streamed in pieces, and is not kept. Send a new message to read it again."
 
 
 class Call(NamedTuple):
@@ -142,7 +143,9 @@ class Sending:
         if not work.cancelled():
             work.result()
         answer = updates.answer or cancelled
-        if refusal := await self._not_a_task(call, replace(answer, payload=updates.whole), was_kept=True):
+        warnings = answer.warnings + [_NOT_KEPT] * bool(answer.ok and answer.chunks)
+        kept = replace(answer, payload=updates.whole, warnings=warnings)
+        if refusal := await self._not_a_task(call, kept, was_kept=True):
             if rpc.events.writer is None:
                 return refusal
             raise InternalError(f"{answer.error.code}: {answer.error.message}" if answer.error else None)
