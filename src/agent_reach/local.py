@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
@@ -33,16 +33,19 @@ class LocalToolRegistry:
 
     def __init__(
         self,
-        folder: str | os.PathLike[str] | Functions | None = None,
+        folder: str | os.PathLike[str] | Functions | Config | None = None,
         *,
         tools: Functions = (),
         caller: str | None = None,
     ) -> None:
-        if isinstance(folder, str | os.PathLike) or (folder is None and not tools):
+        if isinstance(folder, Config):
+            config = folder
+        elif isinstance(folder, str | os.PathLike) or (folder is None and not tools):
             config = _config_of(Path("tools" if folder is None else folder).expanduser(), tools)
         else:
             config = of_functions([*(folder or ()), *tools])
         loop, stop = asyncio.new_event_loop(), asyncio.Event()
+        loop.set_default_executor(_LastingExecutor())
         opened: Future[Gateway] = Future()
         thread = threading.Thread(target=_serve, args=(loop, config, caller, opened, stop), daemon=True)
         thread.start()
@@ -130,6 +133,25 @@ class LocalToolRegistry:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class _LastingExecutor(ThreadPoolExecutor):
+    """A pool takes no work once the main thread has ended, which is when a script's gateway drains."""
+
+    def submit(self, job: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        with suppress(RuntimeError):
+            return super().submit(job, *arguments, **keywords)
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job(*arguments, **keywords))
+                except Exception as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return future
 
 
 def _config_of(folder: Path, functions: Functions) -> Config:
