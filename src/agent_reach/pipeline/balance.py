@@ -72,7 +72,9 @@ def stage(tool: Tool, services: Services) -> Stage | None:
                 bulkhead.leave()
                 if long_probe:
                     probe = long_probe.stop()
-                breaker.end(monotonic(), probe=probe, failed=failed)
+                if breaker.end(monotonic(), probe=probe, failed=failed):
+                    for listener in services.on_trip:
+                        listener(backend, instance)
 
         return balance
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..access.budgets import Budgets
 from ..access.callers import Callers
+from ..adapters.base import Adapter
 from ..audit.log import AuditLog
 from ..cluster.cluster import Cluster
 from ..config.settings import Limits
@@ -21,6 +22,7 @@ from ..registry.registry import Registry
 from ..registry.rules import Rule
 from ..registry.tool import Tool
 from ..resilience.bucket import TokenBucket
+from ..resilience.instances import Instance
 from ..resilience.track import Track
 from ..results.cache import ReadCache
 from ..results.sessions import Sessions
@@ -56,6 +58,7 @@ class Services:
     recorder: Recorder
     records: Records
     rules: Sequence[Rule] = ()
+    on_trip: list[Callable[[Adapter, Instance], None]] = field(default_factory=list)  # of a breaker
     # By a tool's revision: for comparing versions, and for weighing a policy's targets.
     tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(lambda: Track(2000)))
     policy_tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(lambda: Track(100)))
