@@ -7,6 +7,7 @@ from .core.version import __version__
 
 if TYPE_CHECKING:
     from .agent import ReachAgent
+    from .bus import EventBus
     from .client import AsyncClient, Client, Heartbeat
     from .config.policy import ReachPolicy
     from .config.source import ConfigError
@@ -27,6 +28,7 @@ __all__ = [
     "CallFailed",
     "Client",
     "ConfigError",
+    "EventBus",
     "Gateway",
     "Heartbeat",
     "IntentParser",
@@ -50,6 +52,7 @@ _HOMES = {
     "CallFailed": ".core.response",
     "Client": ".client",
     "ConfigError": ".config.source",
+    "EventBus": ".bus",
     "Gateway": ".gateway",
     "Heartbeat": ".client",
     "IntentParser": ".intent.parser",

@@ -29,6 +29,7 @@ from .core.request import MAX_HOPS, CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
 from .core.streams import AsyncStream, chunks_of, only_end
 from .credentials.outbound import Outbound
+from .events.service import Events
 from .exports.calls import ToolCall
 from .exports.running import Runner
 from .exports.turn import ToolResults, Turn
@@ -108,12 +109,13 @@ class Gateway:
         self._flows = Flows(self.services)
         self.runs = self._flows.runs
         self.jobs = Jobs(config, self.services, self.calls)
+        self.events = Events(config, self.services)
         self.sessions, self.tracks, self.counts = (
             self.services.sessions,
             self.services.tracks,
             self.services.counts,
         )
-        self.on_tools_changed: list[Callable[[], None]] = []
+        self.on_tools_changed: list[Callable[[], None]] = [self.events.own.tools_changed]
         self.finder = Finder(config, self.services.registry)
         self._built_in = builtin_tools(
             config,
@@ -163,6 +165,7 @@ class Gateway:
             await self.cluster.open()
             await self._join_store()
             await self._snapshot.start()
+            self.events.check(self._snapshot.registry, self.backends.values())
         except BaseException:
             await self.__aexit__(None, None, None)
             raise
@@ -172,6 +175,7 @@ class Gateway:
             self._keeper.start()
         self._ledger.changes.closed = False
         self.services.work.open()
+        self.events.open()
         return self
 
     async def _join_store(self) -> None:
@@ -231,10 +235,12 @@ class Gateway:
     ) -> None:
         await self.services.work.finish_adopted()
         give_up = monotonic() + self.config.settings.server.shutdown_timeout_ms / 1000
+        await self.events.finish(give_up - monotonic())
         self._ledger.changes.closed = True
         await self.services.work.drain(give_up - monotonic())  # first, since its handlers make writes
         await self._keeper.close(give_up - monotonic())
         await self.services.work.close()
+        await self.events.close()
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
@@ -445,6 +451,7 @@ class Gateway:
             "dns": {"status": "ok", **asdict(self.outbound.network.resolver.figures)},
             "search": self.finder.health(),
             **self.recorder.health(),
+            **self.events.health(),
             "backends": backend_health(backends),
         }
         if self.cluster.is_shared:

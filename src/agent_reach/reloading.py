@@ -87,7 +87,7 @@ class Reloader:
         changed = [key for key, value in fixed.items() if getattr(config.settings, key) != value]
         config.settings, config.callers = msgspec.structs.replace(config.settings, **fixed), serving.callers
         config.issuers, config.outbound, config.store = serving.issuers, serving.outbound, serving.store
-        config.cluster = serving.cluster
+        config.cluster, config.publish = serving.cluster, serving.publish
         return changed
 
     async def watch(self) -> None:

@@ -58,6 +58,8 @@ ACCESS = {
         "GET /v1/audit",
         *("GET /v1/records", "GET /v1/stats", "GET /v1/insights"),
         "GET /v1/calls",
+        *("GET /v1/subscribers", "GET /v1/dead-letters", "GET /v1/dead-letters/{id}"),
+        *(f"POST /v1/dead-letters/{id}{verb}" for id in ("", "{id}/") for verb in ("replay", "discard")),
         *("GET /v1/runs", "GET /v1/runs/{run_id}"),
         *(f"POST /v1/runs/{{run_id}}/{verb}" for verb in ("retry", "dismiss")),
         *(f"{method} /v1/tools/{{name}}" for method in ("PUT", "PATCH", "DELETE")),

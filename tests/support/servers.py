@@ -1,4 +1,4 @@
-"""PostgreSQL and Redis on free loopback ports. A test may stop, start and pause them."""
+"""PostgreSQL, Redis and NATS on free loopback ports. A test may stop, start and pause them."""
 
 import itertools
 import os
@@ -169,3 +169,17 @@ pool_mode = {mode}\ndefault_pool_size = {size}\n"""
     def command(self):
         (self.folder / "pooler.ini").write_text(self._config)
         return [program("pgbouncer"), "pooler.ini"]
+
+
+class Nats(Server):
+    """With JetStream."""
+
+    crash_signal = signal.SIGKILL
+
+    def __init__(self, *arguments):
+        super().__init__()
+        self.url, self._arguments = f"nats://127.0.0.1:{self.port}", arguments
+
+    def command(self):
+        address = ["-a", "127.0.0.1", "-p", str(self.port)]
+        return [program("nats-server"), *address, "-js", "-sd", "data", *self._arguments]

@@ -14,6 +14,7 @@ from .base import Adapter
 _TYPES = {
     "a2a": ".a2a.adapter:A2aAdapter",
     "command": ".command.adapter:CommandAdapter",
+    "events": ".events.adapter:EventsAdapter",
     "grpc": ".grpc.adapter:GrpcAdapter",
     "http": ".http.adapter:HttpAdapter",
     "mcp": ".mcp.adapter:McpAdapter",
@@ -23,9 +24,6 @@ _TYPES = {
     "soap": ".soap.adapter:SoapAdapter",
     "sql": ".sql.adapter:SqlAdapter",
     "xmlrpc": ".xmlrpc.adapter:XmlRpcAdapter",
-}
-_RESERVED_TYPES = {
-    "events",
 }
 
 
@@ -52,8 +50,6 @@ def _of_type(name: str, kind: object) -> type[Adapter]:
     added = added_types()
     if not isinstance(kind, str):
         problem = f"The backend {name!r} needs a `type`."
-    elif kind in _RESERVED_TYPES:
-        problem = f"Backends of type {kind!r} are not supported by this version."
     elif kind in added:
         return load_added(kind)
     else:

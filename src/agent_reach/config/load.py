@@ -1,7 +1,7 @@
 """Finds the config file and the manifests, and gathers what they declare."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
@@ -51,6 +51,7 @@ class Config:
     functions: tuple[Callable[..., Any], ...] = ()  # tools that the program gave, not the files
     outbound: object = None  # made on first use by `Outbound.of`, a layer above
     cluster: object = None  # and by `Cluster.of`
+    publish: Callable[..., Awaitable[Any]] | None = None  # an event, for a call; the gateway sets it
 
     @property
     def report(self) -> Report:

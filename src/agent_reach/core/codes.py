@@ -41,7 +41,7 @@ CODES: dict[str, Code] = {
     "egress_denied": Code("policy", 403, "The backend may not reach this host or address. Nothing was sent."),
     "not_connected": Code("policy", 403, "The user must first connect an account, at `details.connect_url`."),
     "budget_exceeded": Code("policy", 402, "The caller's budget for this period doesn't cover the tool."),
-    "hop_limit": Code("policy", 409, "Gateways or fallbacks have passed the call on more than three times."),
+    "hop_limit": Code("policy", 409, "The call was passed on over three times, or events are in a loop."),
     "invalid_config": Code("intent", 422, "A change to what is served has faults. See `details.faults`."),
     "no_route": Code("policy", 404, "Nothing that is configured can serve this."),
     "store_unavailable": Code("dispatch", 503, "The ledger is locked, full or down, so writes are refused."),

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..adapters.a2a import settings as a2a
 from ..adapters.command import settings as command
+from ..adapters.events import adapter as events
 from ..adapters.grpc import settings as grpc
 from ..adapters.http import request as http
 from ..adapters.http.settings import HttpSettings
@@ -42,6 +43,7 @@ TYPES = {
     "python": BackendType(
         "A module's functions. See docs/python-tools.md.", python.PythonSettings, python.RequestSettings
     ),
+    "events": BackendType("Tools that publish. See docs/events.md.", BackendSettings, events.RequestSettings),
     "a2a": BackendType("Another agent. See docs/a2a.md.", a2a.A2aSettings, a2a.RequestSettings),
     "reach": BackendType("Another gateway. See docs/federation.md.", RemoteSettings, reach.RequestSettings),
 }

@@ -11,6 +11,7 @@ from .actions import ActionRoutes
 from .audit import Auditor
 from .calls import CallRoutes
 from .connect import ConnectRoutes
+from .events import EventRoutes
 from .exchange import BodyTooLarge, Exchange, Reply, answer
 from .federation import FederationRoutes
 from .flows import FlowRoutes
@@ -38,7 +39,7 @@ class App:
         self._rest += [*self._auditor.routes, *self._sign_in.routes]
         for routes in (ActionRoutes, InstanceRoutes, ParsingRoutes, PublishingRoutes, SearchRoutes):
             self._rest += routes(gateway).routes
-        self._rest += FlowRoutes(gateway).routes
+        self._rest += FlowRoutes(gateway).routes + EventRoutes(gateway).routes
         self._rest += RecordRoutes(gateway).routes + MetricsRoutes(gateway).routes
         self._rest += FederationRoutes(gateway).routes
         self._mcp = McpEndpoint(gateway)

@@ -40,10 +40,10 @@ class FlowRoutes:
             return RunList(await self._runs.newest(query))
 
         query = parsed(exchange.query(), RunQuery, strict=False)
-        return answer(query) if isinstance(query, InvocationResponse) else await _reply(listed(query))
+        return answer(query) if isinstance(query, InvocationResponse) else await reply_with(listed(query))
 
     async def show(self, exchange: Exchange, run_id: str) -> Reply:
-        return await _reply(self._runs.show(run_id))
+        return await reply_with(self._runs.show(run_id))
 
     def _decision(
         self, verb: str, decide: Callable[[str, Decision], Awaitable[RunView]], summary: str
@@ -52,13 +52,13 @@ class FlowRoutes:
             decision = await body_as(exchange, Decision, self._limits)
             if isinstance(decision, InvocationResponse):
                 return answer(decision)
-            return await _reply(decide(run_id, decision))
+            return await reply_with(decide(run_id, decision))
 
         path = f"/v1/runs/{{run_id}}/{verb}"
         return Route("POST", path, "operator", handle, summary, Decision, RunView, audits_itself=True)
 
 
-async def _reply(finding: Awaitable[Any]) -> Reply:
+async def reply_with(finding: Awaitable[Any]) -> Reply:
     try:
         return Reply(200, encode(await finding))
     except CallFailed as refusal:

@@ -1,0 +1,1 @@
+"""Brokers. The outbox relays events to one, and takes in the events that others have put there."""

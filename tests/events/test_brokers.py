@@ -1,0 +1,166 @@
+import asyncio
+import json
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import nats
+import pytest
+import redis as redis_client
+import redis.asyncio as async_redis
+import trustme
+
+from .common import configured, running, to, until, write
+from support.backend import eventually
+from support.gateways import cli
+from support.servers import Nats, Redis
+
+both = pytest.mark.parametrize("kind", [Nats, Redis])
+
+
+def node(folder, url, *tools, backend=None, subscriptions=(), **keys):
+    """A gateway with a store of its own."""
+    events = {"brokers": {"main": {"url": url, **keys}}}
+    return running(folder, backend and backend.url, *tools, subscriptions=subscriptions, events=events)
+
+
+@asynccontextmanager
+async def stranger(server):
+    """Gives a function that publishes as another program would, through the broker's own client."""
+    if isinstance(server, Redis):
+        async with async_redis.from_url(server.url) as client:
+            yield lambda type, data: client.xadd("reach-events", {"type": type, "data": data})
+    else:
+        async with await nats.connect(server.url) as client:
+            yield lambda type, data: client.jetstream().publish(f"reach-events.{type}", data.encode())
+
+
+@both
+async def test_events_cross_between_gateways_through_a_restart(tmp_path, backend, kind):
+    here, there = [], []
+    with kind() as server:
+        async with (
+            node(tmp_path / "a", server.url) as (gateway, bus),
+            node(
+                tmp_path / "b", server.url, write(), backend=backend, subscriptions={"s": to(event="借*")}
+            ) as (_, far),
+        ):
+            await bus.subscribe("*", here.append)
+            await far.subscribe("*", there.append)
+            await bus.publish("借书.新", {"n": 0}, event_id="第 0%")
+            await eventually(lambda: there)
+            assert (there[0].type, there[0].event_id) == ("借书.新", "第 0%")
+            server.stop()
+            await eventually(lambda: gateway.health(gateway.caller)["modules"]["events"]["status"] != "ok")
+            await asyncio.gather(*(bus.publish("借书.新", {"n": n}) for n in range(1, 50)))
+            await eventually(lambda: len(here) == 50)
+            await asyncio.to_thread(server.start)
+            await eventually(lambda: len(there) == 50)
+            await far.publish("Reply", {"n": 50})
+            await eventually(lambda: len(here) == 51)
+            assert await bus.wait() and await far.wait() and gateway.health(gateway.caller)["status"] == "ok"
+    for numbers in (here, there, [*(sent.json for sent in backend.seen), {"n": 50}]):
+        assert sorted(event["n"] for event in numbers) == list(range(51))
+
+
+@both
+async def test_another_programs_messages(tmp_path, backend, kind):
+    subscriptions = {"s": to(event=["Pay*", "Skipped", "reach.*"])}
+    with kind() as server:
+
+        def start():
+            return node(
+                tmp_path,
+                server.url,
+                write(),
+                backend=backend,
+                subscriptions=subscriptions,
+                consume=["Pay*", "reach.*"],
+            )
+
+        async with start() as (_, bus):
+            await bus.publish("Hello")
+            assert await bus.wait()
+        async with stranger(server) as publish:  # while the gateway is away
+            for type, data in [
+                *[("Payment", '{"event_id": "p1"}')] * 2,
+                ("Payment", "private, and not JSON"),
+                ("Skipped", "{}"),
+                ("reach.approval.approved", "{}"),
+                *[("Payout", '{"n": 1}')] * 2,
+            ]:
+                await publish(type, data)
+        async with start() as (_, bus):
+            [letter] = await until(bus.dead_letters)
+            await eventually(lambda: len(backend.seen) == 3)
+            assert await bus.wait()
+    assert sorted(json.dumps(sent.json) for sent in backend.seen) == ['{"event_id": "p1"}', *['{"n": 1}'] * 2]
+    assert (letter.subscriber, letter.data) == ("broker:main", None) and "private" not in letter.reason
+
+
+async def test_what_a_dead_reader_left_unacknowledged_is_taken_up(tmp_path, redis):
+    seen = []
+    async with node(tmp_path, redis.url, group="g") as (_, bus):
+        await bus.subscribe("A", seen.append, name="h")
+        await bus.publish("Hello")
+        assert await bus.wait()
+    async with stranger(redis) as publish:
+        await publish("A", '{"n": 1}')
+
+    with redis_client.from_url(redis.url) as client:
+        assert client.xreadgroup("g", "agent-reach", {"reach-events": ">"})
+        async with node(tmp_path, redis.url, group="g") as (_, bus):
+            await bus.subscribe("A", seen.append, name="h")
+            await eventually(lambda: seen and not client.xpending("reach-events", "g")["pending"])
+    assert seen == [{"n": 1}]
+
+
+@both
+async def test_tls_and_a_password(tmp_path, kind, caplog):
+    authority, seen = trustme.CA(), []
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "s.pem")
+    if kind is Nats:
+        server, scheme = Nats("--tls", "--tlscert", pem, "--tlskey", pem, "--auth", "right-password"), "tls"
+    else:
+        server, scheme = Redis(), "rediss"
+        tls = ["--tls-port", str(server.port), "--tls-cert-file", pem, "--tls-key-file", pem]
+        server._arguments = [
+            "--port",
+            "0",
+            *tls,
+            "--tls-auth-clients",
+            "no",
+            "--requirepass",
+            "right-password",
+        ]
+    (password := tmp_path / "password").write_text("wrong-password")
+    keys = {"tls": {"ca": str(ca)}, "password": f"file:{password}"}
+    with server:
+        async with AsyncExitStack() as stack:
+            url = f"{scheme}://localhost:{server.port}"
+            (_, bus), (_, far) = [
+                await stack.enter_async_context(node(tmp_path / n, url, **keys)) for n in "ab"
+            ]
+            await far.subscribe("A", seen.append)
+            await bus.publish("A", {"n": 1})
+            await eventually(lambda: "is down" in caplog.text)
+            password.write_text("right-password")
+            assert await eventually(lambda: seen) == [{"n": 1}]
+    assert "-password" not in caplog.text.replace("username-password", "")
+
+
+async def test_a_message_that_the_broker_refuses_is_a_dead_letter(tmp_path):
+    (settings := tmp_path / "nats.conf").write_text("max_payload: 16384")
+    with Nats("-c", settings) as server:
+        async with node(tmp_path, server.url, max_retries=0) as (_, bus):
+            await bus.publish("A", {"text": "x" * 20_000})
+            await bus.publish("A")
+            assert await bus.wait()
+            assert ["max_payload" in letter.reason for letter in await bus.dead_letters()] == [True]
+
+
+def test_checking_a_config_stores_nothing(tmp_path, redis):
+    configured(
+        tmp_path, None, write(), subscriptions={"s": to()}, events={"brokers": {"b": {"url": redis.url}}}
+    )
+    assert cli("check", cwd=tmp_path).returncode == 0
+    assert not (tmp_path / ".reach/work.db").exists()
