@@ -234,3 +234,14 @@ async def test_an_item_awaits_a_call(open_gateway, decided):
         await operator.calls.approve(call_id, Decision())
     await finished(kind, "a")
     assert seen == ["pending", "succeeded"]
+
+
+async def test_a_kind_that_an_older_process_only_adds_to_is_run_by_a_newer_one(open_gateway):
+    seen, older = [], (await open_gateway()).services.work
+    await older.register("k", int, recording([]), concurrency=0).add("a", 1)
+    async with asyncio.timeout(30):
+        while not await older.table._read("SELECT 1 FROM hands"):
+            await asyncio.sleep(0.01)
+    newer = (await open_gateway()).services.work
+    await finished(newer.register("k", int, recording(seen)), "a")
+    assert seen == [1]

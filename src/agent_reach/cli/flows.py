@@ -58,22 +58,17 @@ def ask(
 ) -> Any:
     """The runs that match `fields`; or one run, after the decision `verb` if there is one."""
     from ..calls import Decision
-    from ..core import jsontext
     from ..flows.review import RunQuery
-    from .running import fetch_from, operator_client
+    from .running import ask_as_operator
 
-    fields = {name: value for name, value in fields.items() if value}
-    if client := operator_client(config, url):
-        return fetch_from(client, "/v1/runs", run_id, verb, fields)
-
-    async def embedded(gateway: "Gateway") -> Any:
+    async def here(gateway: "Gateway", fields: dict[str, Any]) -> Any:
         if not run_id:
             return {"runs": await gateway.runs.newest(RunQuery(**fields))}
         return await (
             getattr(gateway.runs, verb)(run_id, Decision(**fields)) if verb else gateway.runs.show(run_id)
         )
 
-    return jsontext.copied(common.with_gateway(config, embedded))
+    return ask_as_operator(config, url, "/v1/runs", run_id, verb, fields, here)
 
 
 def print_runs(runs: list[dict[str, Any]]) -> None:

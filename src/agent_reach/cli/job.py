@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("call_id")
 @click.option("--wait", is_flag=True, help="Wait for as long as it is pending.")
-@click.option("--cancel", is_flag=True, help="Cancel it, unless it has been sent.")
+@click.option("--cancel", is_flag=True, help="Cancel it, unless it has been sent. A flow is rolled back.")
 @click.option("--user", help="The end user that the call was for.")
 @common.caller_option
 @common.url_option
@@ -32,7 +32,7 @@ def job(
     config: str | None,
     as_json: bool,
 ) -> None:
-    """Show how a job or a deferred write stands, or its result.
+    """Show how a job, a flow or a deferred write stands, or its result.
 
     Exits as `call` does. With --cancel it exits with 0 only if the call is cancelled.
     """

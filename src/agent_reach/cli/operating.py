@@ -1,5 +1,6 @@
 """`review`: an operator's view of the ledger."""
 
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 @click.option("--approve", is_flag=True, help="Run the held call.")
 @click.option("--deny", is_flag=True, help="Refuse the held call.")
 @click.option("--applied", is_flag=True, help="The unknown call took effect.")
+@click.option(
+    "--data", metavar="JSON", help="With --applied: its result, for its caller, later steps and undos."
+)
 @click.option("--not-applied", is_flag=True, help="The unknown call had no effect.")
 @click.option("--reveal", is_flag=True, help="Show its sensitive arguments. The audit log notes that.")
 @click.option("--by", metavar="NAME", help="Who decides, for the call's timeline.")
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 @common.json_option
 def review(
     call_id: str | None,
+    data: str | None,
     by: str | None,
     note: str | None,
     url: str | None,
@@ -38,6 +43,8 @@ def review(
         raise click.UsageError(
             "Give one CALL_ID and one of --approve, --deny, --applied, --not-applied and --reveal."
         )
+    if data is not None and chosen != ["applied"]:
+        raise click.UsageError("--data goes with --applied.")
     if not chosen:
         query = {"status": "review", "limit": 1000}
         found = ask_ledger(config, url, call_id, None, query)
@@ -53,7 +60,7 @@ def review(
         return
     verb, fields = chosen[0], {"by": by, "note": note}
     if verb.endswith("applied"):
-        verb, fields = "resolve", fields | {"outcome": verb}
+        verb, fields = "resolve", fields | {"outcome": verb, "data": data and _decoded(data)}
     record = ask_ledger(config, url, call_id, verb, fields)
     print_calls(record, as_json, "")
     sys.exit(1 if verb == "approve" and not record["ok"] else 0)
@@ -62,31 +69,36 @@ def review(
 def ask_ledger(
     config: str | None, url: str | None, call_id: str | None, verb: str | None, fields: dict[str, Any]
 ) -> Any:
-    """Asks the running gateway. With none, whoever can open the state folder is the operator."""
+    """The calls that match `fields`; or one call, after the decision `verb` if there is one."""
     import msgspec
 
     from ..calls import CallQuery, Decision, Resolution
-    from ..core import jsontext
     from ..core.response import CallFailed, InvocationResponse
-    from .running import fetch_from, operator_client
+    from .running import ask_as_operator
 
-    fields = {name: value for name, value in fields.items() if value}
-    if client := operator_client(config, url):
-        return fetch_from(client, "/v1/calls", call_id, verb, fields)
-
-    async def ask(gateway: "Gateway") -> Any:
+    async def here(gateway: "Gateway", fields: dict[str, Any]) -> Any:
+        found: object
         if not call_id:
-            return await gateway.calls.newest(CallQuery(**fields))
-        if not verb:
-            return await gateway.calls.show(call_id)
-        decision = msgspec.convert(fields, Resolution if verb == "resolve" else Decision)
-        return await getattr(gateway.calls, verb)(call_id, decision)
+            found = await gateway.calls.newest(CallQuery(**fields))
+        elif not verb:
+            found = await gateway.calls.show(call_id)
+        else:
+            decision = msgspec.convert(fields, Resolution if verb == "resolve" else Decision)
+            found = await getattr(gateway.calls, verb)(call_id, decision)
+        if type(found) is InvocationResponse:
+            raise CallFailed(found)
+        return found if call_id else {"calls": found}
 
-    found = common.with_gateway(config, ask)
-    if type(found) is InvocationResponse:
-        raise CallFailed(found)
-    text = jsontext.encode(found if call_id else {"calls": found})
-    return jsontext.decode(text, len(text))
+    return ask_as_operator(config, url, "/v1/calls", call_id, verb, fields, here)
+
+
+def _decoded(text: str) -> Any:
+    from ..core import jsontext
+
+    try:
+        return jsontext.decode(os.fsencode(text), 100)
+    except jsontext.InvalidJson as error:
+        raise click.BadParameter(f"It is not JSON: {error}", param_hint="--data") from None
 
 
 def print_calls(found: dict[str, Any], as_json: bool, if_empty: str) -> None:

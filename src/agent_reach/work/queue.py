@@ -210,7 +210,8 @@ class WorkQueue:
         now = self.clock()
         if self.takes_over and not self.closing and now - self._offered > self.lease_s / 4 and self.in_use():
             self._offered = now
-            await self.table.offer(self.since, self.kinds, now, now + self.lease_s)
+            kinds = [name for name, kind in self.kinds.items() if kind.concurrency]
+            await self.table.offer(self.since, kinds, now, now + self.lease_s)
 
     async def _survey(self) -> None:
         survey = await self.table.survey(self.clock())
