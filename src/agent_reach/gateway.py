@@ -82,6 +82,7 @@ class Gateway:
         self._keeper = Keeper(self._ledger, lambda row: settling.look_up(self.services, row))
         sealer = Sealer(self.outbound.sealed)
         self.recorder = Recorder(config, lambda name: self.registry.find(name))
+        self._ledger.listeners.append(self.recorder.row_changed)
         self.records = Records(self.recorder, config.settings, lambda id: self.calls.status(id))
         work = WorkQueue(WorkTable(config.store), self._ledger, sealer)
         self.services = Services(

@@ -55,7 +55,7 @@ class Calls(CallViews):
         tool = self._services.registry().revision_of(row.tool, row.revision)
         if tool is None:
             message = f"No tool {row.tool} is here to run it. Resolve the call or deny it."
-            return stamped(failure("toolnot_found", message))
+            return stamped(failure("tool_not_found", message))
         job = await self._services.work.kinds[JOB].get(row.id)
         request = await resumed(self._services, row, tool, job.state.fields if job else {}, approved=True)
         if isinstance(request, str):

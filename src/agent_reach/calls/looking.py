@@ -89,12 +89,11 @@ class CallViews:
         return await self._services.records.answer(call_id) or not_found()
 
     async def count_waiting(self) -> dict[str, int]:
-        """The calls that wait for a person, counted up to 1,000. Raises `StoreUnavailable`."""
+        """The calls that wait for a person. Raises `StoreUnavailable`."""
         store = self._ledger.store
-        return {
-            status: len(await store.newest(STATES[status], None, None, 1000)) if store.exists() else 0
-            for status in ("pending", "unknown")
-        }
+        if not store.exists():
+            return {"pending": 0, "unknown": 0}
+        return {"pending": await store.count("held"), "unknown": await store.count("unknown")}
 
     async def status(self, call_id: str) -> str | None:
         """As the ledger has it. It asks no backend."""

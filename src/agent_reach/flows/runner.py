@@ -66,7 +66,7 @@ class Runner:
             user=request.user,
             grant=request.caller.grant,
             hops=request.hops,
-            outer=request.parent_id,
+            outer="" if request.resumed else request.parent_id,
             unattended=request.resumed,
             input=request.arguments,
             trace=trace.inherited(request),

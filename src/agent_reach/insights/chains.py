@@ -24,7 +24,7 @@ def newest_chains(connection: Connection, since_ms: int) -> list[list[Record]]:
                 continue
             record = decode_record(line)
             name = record.session_id or record.correlation_id or record.trace_id
-            if name and not record.parent_id and (started_ms(record.id) or 0) >= since_ms:
+            if name and not record.is_part and (started_ms(record.id) or 0) >= since_ms:
                 chains[record.caller, record.user, name].append(record)
             calls, size = calls + 1, size + len(line)
         if calls >= MOST_CALLS or size >= _MOST_BYTES or (opened := opened + 1) >= _MOST_BLOCKS:

@@ -21,6 +21,8 @@ from .store import LedgerStore
 # Gives a row's next version, or None to leave it.
 Step = Callable[[Row], Row | None]
 
+STOPPED = "its gateway stopped"
+
 _FIRST_LOOKUP_S = 1
 _RECORDABLE = ("claimed", "queued", "sent", "working", "unknown")
 
@@ -261,7 +263,7 @@ class Ledger:
     def _lapse(self, row: Row) -> Row | None:
         if row.state not in RUNNING:
             return None
-        now, why = self.clock(), "its gateway stopped"
+        now, why = self.clock(), STOPPED
         if row.state == "claimed" and row.approved:  # never sent, and no caller is there to ask again
             due = now + self.settings.approval_ms / 1000
             answer = answers.awaiting_approval(row.id, "it must be approved again after a restart", due)

@@ -60,6 +60,7 @@ class Row(Struct, kw_only=True, gc=False):
     arguments: bytes  # with sensitive fields masked
     sealed: bytes | None = None  # the real arguments, encrypted, if that masked any
     chain: bytes | None = None  # the same for a caller's calls under one correlation id
+    origin: bytes | None = None  # its model, session and trace, as `ledger/origin.py` has them
     created: float
 
     state: State

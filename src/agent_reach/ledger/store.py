@@ -55,6 +55,8 @@ class LedgerStore(Protocol):
     ) -> list[Row]:
         """`before` is the id of the last row of the previous page."""
 
+    async def count(self, state: State) -> int: ...
+
     async def mark_replied(self, until: float) -> None:
         """Notes that this process has passed on every answer that it stored before this time."""
 

@@ -45,6 +45,7 @@ MIGRATIONS = [
         "ALTER TABLE calls ADD COLUMN chain BLOB",
         "CREATE INDEX calls_by_chain ON calls (chain) WHERE chain IS NOT NULL",
     ],
+    ["ALTER TABLE calls ADD COLUMN origin BLOB"],
 ]
 _TWIN_INDEXES = ("on_repeat = 'confirm'", "on_repeat != 'confirm' AND guards_until > 0")
 
@@ -126,6 +127,10 @@ class LedgerTable(ABC):
         conditions = f"{_in(states) if states else 'TRUE'} AND id < ? AND (? IS NULL OR tool = ?)"
         order = "ORDER BY id || '' DESC" if UNFINISHED in conditions else "ORDER BY id DESC"
         return await self._rows(f"{conditions} {order} LIMIT ?", *states, before or "~", tool, tool, limit)
+
+    async def count(self, state: State) -> int:
+        query = f"SELECT count(*) FROM calls WHERE {_in([state])}"
+        return int((await self._database.read(lambda c: c.execute(query, (state,)).fetchone()))[0])
 
     async def orphans(self) -> dict[str, list[Row]]:
         running = f"{UNFINISHED} AND state IN ('claimed', 'sent') AND owner = ?1"

@@ -9,6 +9,7 @@ from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..ledger.identity import chain_of, digest, key_digest
 from ..ledger.ledger import Ledger
+from ..ledger.origin import origin_for
 from ..ledger.row import Row
 from ..redaction.marks import Marks
 from ..registry.tool import Tool
@@ -44,6 +45,7 @@ def draft_of(tool: Tool, ledger: Ledger, request: InvocationRequest) -> Row:
         looks_for_twin=not request.has_own_key,
         arguments=encode(request.arguments),
         chain=chain_of(caller, user, chain) if chain else None,
+        origin=origin_for(request, request.call_id),
         created=now,
         state="claimed" if gated else "sent",
         owner=ledger.store.owner,

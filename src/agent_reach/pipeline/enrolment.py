@@ -7,7 +7,6 @@ from typing import Any
 from msgspec import Struct
 
 from ..config.settings import JobSettings
-from ..core import trace
 from ..core.acceptance import Acceptance
 from ..core.caller import wildcards
 from ..core.peer import Json, Peer
@@ -30,11 +29,7 @@ class Job(Struct, kw_only=True):
 
     @classmethod
     def of(cls, request: InvocationRequest, expires: float) -> "Job":
-        kept = {
-            name: getattr(request, name) for name in ("session_id", "step", "correlation_id", "background")
-        }
-        # With no parent, the run's outcome counts in place of the pending answer.
-        fields = trace.inherited(request) | kept | {"parent_id": "", "hops": request.hops}
+        fields = {name: getattr(request, name) for name in ("step", "background", "hops")}
         job = cls(fields=fields, expires=expires)
         if request.peer:
             job.capabilities, job.takes_tasks = request.peer.capabilities, request.peer.takes_tasks

@@ -11,6 +11,7 @@ from ..mapping.template import check_names
 from ..registry.registry import Registry
 from ..registry.tool import Tool
 from ..registry.versions import serving
+from ..telemetry.record import note_step
 from . import deferral
 from .handover import Handover, carried, gives_way, is_outage, targets
 from .stage import Services, Stage
@@ -39,6 +40,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
         for name, mapping in substitutes:
             if name == DEFERRED_SYNC:
                 services.counts[tool.name, name, "pending"] += 1
+                note_step(request, name, "deferred")
                 return await deferral.defer(services, tool, request, first)
             if name != MANUAL_REVIEW:
                 substitute = services.registry().find(name)

@@ -11,6 +11,7 @@ from ..core.caller import Caller
 from ..core.nearest import did_you_mean
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
+from ..ledger.origin import continued
 from ..ledger.row import Row
 from ..mapping.condition import Condition, Undecidable
 from ..mapping.template import Template, check_names
@@ -71,7 +72,9 @@ class Reconciler:
             given = await self._sealer.real_arguments(row)
         if given is None:
             return None
-        origin = {"trace_id": row.id, "parent_id": row.id, "private": bool(self._tool.marks or row.sealed)}
+        origin = continued(row)
+        origin["session_id"] = None  # or its result could be bound to a later call
+        origin["private"] |= bool(self._tool.marks or row.sealed)
         answer = await self._read.read(
             row.id, given, caller=caller, user=row.user, timeout_ms=timeout_ms, **origin
         )

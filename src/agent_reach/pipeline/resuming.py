@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..core.request import InvocationRequest
+from ..ledger.origin import continued
 from ..ledger.row import Row
 from ..redaction.marks import Marks
 from ..registry.tool import Tool
@@ -21,6 +22,7 @@ async def resumed(
         return "its caller may no longer use the tool"
     if (arguments := await services.sealer.real_arguments(row)) is None:
         return "the vault has lost the key to its sensitive arguments"
+    fields = fields | continued(row)
     request = InvocationRequest(
         tool=tool.name, arguments=arguments, user=row.user, caller=caller, headers=None, **fields
     )

@@ -12,6 +12,7 @@ from ..core.response import InvocationResponse
 from ..ledger import answers
 from ..ledger.admission import Answered, admit
 from ..ledger.identity import canonical, digest
+from ..ledger.origin import origin_for
 from ..ledger.row import Row
 from ..registry.tool import Tool
 from .drafting import sealed
@@ -50,6 +51,9 @@ async def hold_for_review(
         # A write's own row has looked already, and would itself be found.
         looks_for_twin=not request.entry or bool(request.route and not request.has_own_key),
         arguments=encode(arguments),
+        origin=origin_for(
+            request, "", counted_as=request.tool if request.record and not request.entry else ""
+        ),
         created=now,
         state="claimed",
         owner=ledger.store.owner,

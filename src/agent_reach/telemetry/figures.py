@@ -13,6 +13,8 @@ from .record import OK, Record
 
 OTHER = "(other)"
 UNKNOWN = "(unknown)"  # the tool of a call that named none that exists
+# An agent that polls or searches has not reached anything yet.
+_HELPERS = ("search_tools", "describe_tool", "get_call", "cancel_call", "retrieve_result_data")
 
 # The upper edges of the latency bins, in ms. Each is 12% above the last, and 1, 2.5 and 5 are among them.
 _DECADE = (100, 112, 125, 140, 160, 180, 200, 225, 250, 280, 315, 355, 400, 450, 500, 560, 630, 710, 800, 900)
@@ -33,7 +35,7 @@ Kind = tuple[str, str, str | None, str, str | None, bool, bool]
 
 
 class Tally(Struct, omit_defaults=True):
-    outcomes: dict[str, int] = {}  # by "status" or "status code"
+    outcomes: dict[str, int] = {}  # by "status" or "status code"; below zero for those that ended later
     sums: dict[str, float] = {}
     # By bin. A call is in one of the two, or in neither if it was refused.
     direct: dict[int, int] = {}
@@ -87,11 +89,11 @@ class Figures(Struct, omit_defaults=True):
             gathered["tools", tool, status, code, direct] += bins
             if _is_timed(status, code):
                 spent[tool] += sum(each)
-            if not nested:
+            if not nested and tool not in _HELPERS:
                 gathered["callers", caller, status, code, direct] += bins
                 gathered["models", model or "", status, code, direct] += bins
         for (table, name, status, code, direct), bins in gathered.items():
-            tally = Tally({f"{status} {code}" if code else status: len(bins)})
+            tally = Tally({outcome_of(status, code): len(bins)})
             if _is_timed(status, code):
                 (tally.direct if direct else tally.indirect).update(Counter(bins))
             self.tally(table, name).add(tally)
@@ -99,6 +101,16 @@ class Figures(Struct, omit_defaults=True):
                 self.total.add(tally)
         for tool, ms in spent.items():
             _add(self.tally("tools", tool).sums, {"duration_ms": ms})
+
+    def amend(self, outcomes: dict[str, int], tool: str, agent: tuple[str, str | None] | None) -> None:
+        """Changes the counts of a tool, and those of the caller and model if it was an agent's call."""
+        _add(self.tally("tools", tool).outcomes, outcomes)
+        if agent:
+            for tally in self._of_agent(*agent):
+                _add(tally.outcomes, outcomes)
+
+    def _of_agent(self, caller: str, model: str | None) -> tuple[Tally, ...]:
+        return self.total, self.tally("callers", caller), self.tally("models", model or "")
 
     def add_notes(self, record: Record, tool: str, *, hurried: bool) -> None:
         """What only some calls have."""
@@ -108,12 +120,8 @@ class Figures(Struct, omit_defaults=True):
         # A timeout that the caller shortened says nothing about the tool's own.
         timeouts = 0 if hurried else sum(attempt.outcome == "timeout" for attempt in record.attempts)
         _add(self.tally("tools", tool).sums, sums | per_call | {"timeouts": timeouts})
-        for tally in (
-            self.total,
-            self.tally("callers", record.caller),
-            self.tally("models", record.model or ""),
-        ):
-            _add(tally.sums, sums if record.parent_id else sums | per_call)
+        for tally in self._of_agent(record.caller, record.model):
+            _add(tally.sums, sums if record.is_part else sums | per_call)
         for correction in record.corrections:
             self.count("corrections", tool, correction.field, correction.rule, correction.repaired)
         for step in record.steps:
@@ -122,9 +130,13 @@ class Figures(Struct, omit_defaults=True):
             self.count("trips", record.tripped)
 
 
+def outcome_of(status: str, code: str | None) -> str:
+    return f"{status} {code}" if code else status
+
+
 def _is_timed(status: str, code: str | None) -> bool:
     """Refusals take no time, and would make a failing tool look quick."""
-    return status in OK or (code is not None and code not in _UNTIMED)
+    return status in OK or (status != "pending" and code is not None and code not in _UNTIMED)
 
 
 def percentile(bins: dict[int, int], share: float) -> float | None:

@@ -121,6 +121,20 @@ class Journal:
             self.since_start.add(figures)
             self._hold(Unsaved({int(time()) // 60 * 60: figures}, sessions))
 
+    def recount(self, record: Record, tool: str, change: dict[str, int]) -> None:
+        """Changes how the call that was just added counts."""
+        self.noted.amend(change, tool, None if record.parent_id else (record.caller, record.model))
+        if record.session_id and not record.parent_id:
+            for outcome, count in change.items():
+                self._sessions[record.caller, record.session_id, outcome.partition(" ")[0]] += count
+
+    def amend(self, correction: Unsaved) -> None:
+        if self._metrics.enabled:
+            for figures in correction.minutes.values():
+                self.since_start.add(figures)
+            self._hold(correction)
+            self._busy.set()
+
     def _hold(self, more: Unsaved) -> None:
         minutes = self._unsaved.minutes
         for minute, figures in more.minutes.items():

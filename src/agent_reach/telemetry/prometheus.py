@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .figures import EDGES_MS, Figures
+from .figures import EDGES_MS, Figures, Tally
 from .stats import counted, funnel
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
@@ -32,7 +32,7 @@ FAMILIES = {
     "backend_up": ("gauge", "Whether a backend can take calls."),
     "backend_instances": ("gauge", "A backend's instances by state."),
     "module_up": ("gauge", "Whether a part of the gateway is healthy, as in /healthz."),
-    "calls_awaiting_review": ("gauge", "Writes that are held, or whose outcome is unknown."),
+    "calls_awaiting_review": ("gauge", "Calls that are held for approval, or whose outcome is unknown."),
     "tools": ("gauge", "Tools that are served."),
     "start_time_seconds": ("gauge", "When the process started."),
     "cpu_seconds_total": ("counter", "CPU time of the process."),
@@ -55,8 +55,7 @@ def samples(figures: Figures) -> Iterator[Sample]:
         yield "reach_total", "", {"stage": stage}, count
     for tool, tally in figures.tallies.get("tools", {}).items():
         label = {"tool": tool}
-        for outcome, count in tally.outcomes.items():
-            status, _, code = outcome.partition(" ")
+        for status, code, count in _outcomes(tally):
             yield "calls_total", "", label | {"status": status, "code": code}, count
         yield from (
             (family, "", label, tally.sums[name]) for family, name in _SUMS.items() if tally.sums.get(name)
@@ -69,14 +68,21 @@ def samples(figures: Figures) -> Iterator[Sample]:
             yield "call_duration_seconds", "_count", label, sum(bins.values())
     for model, tally in figures.tallies.get("models", {}).items():
         statuses: dict[str, int] = {}
-        for outcome, count in tally.outcomes.items():
-            status = outcome.partition(" ")[0]
+        for status, _, count in _outcomes(tally):
             statuses[status] = statuses.get(status, 0) + count
         yield from (("model_calls_total", "", {"model": model, "status": s}, n) for s, n in statuses.items())
     for tool, target, outcome, count in counted(figures, "steps"):
         yield "fallback_steps_total", "", {"tool": tool, "target": target, "outcome": outcome}, count
     shed = {"records": 0, "spans": 0} | dict(counted(figures, "shed"))
     yield from (("shed_total", "", {"what": what}, count) for what, count in shed.items())
+
+
+def _outcomes(tally: Tally) -> Iterator[tuple[str, str, int]]:
+    """A counter never falls, so a call that ends late is in two of these."""
+    for outcome, count in tally.outcomes.items():
+        if count > 0:
+            status, _, code = outcome.partition(" ")
+            yield status, code, count
 
 
 def exposition(found: Iterable[Sample]) -> bytes:

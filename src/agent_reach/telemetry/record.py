@@ -85,6 +85,11 @@ class Record(Struct, omit_defaults=True, gc=False):  # it is in no cycle, and it
     details: Any = None  # of the error, with the backend's body
     incomplete: tuple[str, ...] = ()  # those of the last four that were cut or left out
 
+    @property
+    def is_part(self) -> bool:
+        """Whether it is a step, a substitute or a lookup. The later run of a call is the call itself."""
+        return self.parent_id not in ("", self.call_id)
+
 
 decode_record = Decoder(Record, float_hook=exact_number).decode
 

@@ -15,10 +15,12 @@ from ..core.calls import stamped
 from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
+from ..ledger.origin import origin_of
+from ..ledger.row import Row
 from ..registry.tool import Tool
 from ..resilience.bucket import TokenBucket
-from . import payloads
-from .figures import OTHER, UNKNOWN
+from . import late, payloads
+from .figures import OTHER, UNKNOWN, outcome_of
 from .journal import Journal
 from .logs import log_call
 from .record import Record
@@ -104,17 +106,42 @@ class Recorder:
                 journal.noted.count("shed", "records")
                 log.warning("Call %s was not recorded: %s", record.id, type(error).__name__)
 
-        return finish
+        return self._minding_the_ledger(finish, label) if tool.ledgered else finish
+
+    def _minding_the_ledger(self, finish: Finish, label: str) -> Finish:
+        """A call that has waited there counts as pending, until `row_changed` counts its end."""
+
+        def finish_ledgered(request: InvocationRequest, response: InvocationResponse | None) -> None:
+            finish(request, response)
+            record: Record = request.record
+            if request.resumed or (record.status != "pending" and request.entry and request.entry.queues):
+                # Both go into one batch, so that no counter is ever seen to fall.
+                change = {outcome_of(record.status, record.code): -1}
+                if not request.resumed:
+                    change["pending job_pending"] = 1
+                self.journal.recount(record, label, change)
+
+        return finish_ledgered
+
+    def row_changed(self, before: Row, after: Row) -> None:
+        if late.is_late(before, after) and (name := origin_of(after).counted_as) != "":
+            name = name or after.tool
+            self.journal.amend(
+                late.correction(before, after, name if self.find(name) else self._bounded(name))
+            )
 
     def _hides_a_target(self, record: Record) -> bool:
         """A call that was passed on holds its targets' arguments and result."""
         return any(tool and tool.hides_payloads for tool in (self.find(step.target) for step in record.steps))
 
     def _label(self, tool: Tool) -> str:
+        return self._bounded(tool.name) if tool.built_in else tool.name
+
+    def _bounded(self, action: str) -> str:
         """A policy may match any action type that a caller makes up."""
-        if tool.built_in and len(self._actions) < _MOST_ACTIONS:
-            self._actions.add(tool.name)
-        return tool.name if not tool.built_in or tool.name in self._actions else OTHER
+        if len(self._actions) < _MOST_ACTIONS:
+            self._actions.add(action)
+        return action if action in self._actions else OTHER
 
     def unread(
         self,

@@ -117,7 +117,7 @@ def stats(rollup: Rollup, now_s: int) -> Stats:
         ],
         corrections=[Corrections(*row) for row in counted(figures, "corrections")[:_MOST_LISTED]],
         breaker_trips=dict(counted(figures, "trips")),
-        records_shed=sum(count for *_, count in counted(figures, "shed")),
+        records_shed=dict(counted(figures, "shed")).get("records", 0),
     )
 
 
@@ -146,6 +146,7 @@ def _summary(name: str, tally: Tally) -> Summary:
         statuses[status] += count
         if code:
             codes[code] += count
+    statuses, codes = +statuses, +codes  # the first count of a call that ended late may have been lost
     calls, ok, bins = statuses.total(), sum(statuses[status] for status in OK), tally.latencies()
     sums = Counter(tally.sums)
     return Summary(
@@ -168,4 +169,4 @@ def _summary(name: str, tally: Tally) -> Summary:
 
 
 def _rate(part: float, whole: float) -> float | None:
-    return round(part / whole, 6) if whole else None
+    return min(round(part / whole, 6), 1) if whole > 0 else None
