@@ -71,3 +71,17 @@ def test_a_gateway_that_is_killed_mid_call_learns_the_outcome_from_its_peer(tmp_
             gate.open()
             wait_until(lambda: near.invoke("far.pay", idempotency_key="k")["ok"])
     assert len(backend.seen) == 1
+
+
+def test_a_node_that_starts_after_a_reload_takes_no_own_tool_back(tmp_path, backend):
+    ports = {"a": free_port(), "b": free_port()}
+    near = pointing_at("b", ports["b"], backend, tool("a"))
+    far = write_config(tmp_path / "b", pointing_at("a", ports["a"], backend, tool("b")))
+    with serve(write_config(tmp_path, near), port=ports["a"]), serve(far, port=ports["b"]) as b:
+        near["backends"]["more"] = near["backends"]["api"].copy()
+        near["tools"].append(tool("added", backend="more"))
+        config = write_config(tmp_path, near)
+        wait_until(lambda: "a.added" in names(b))
+        with serve(config) as later:
+            wait_until(lambda: "b.b" in names(later))
+            assert names(later) == ["a", "added", "b.b"]

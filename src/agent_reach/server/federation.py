@@ -5,7 +5,7 @@ from hashlib import blake2b
 from msgspec import Raw
 from msgspec.structs import replace
 
-from ..adapters.reach.adapter import ReachAdapter
+from ..adapters.reach.adapter import ReachAdapter, gateway_id
 from ..adapters.reach.exports import CALLS_PATH, SHARED_KEYS, TOOLS_PATH, Export, Exports
 from ..core.jsontext import encode
 from ..core.response import CallRecord
@@ -23,17 +23,26 @@ class FederationRoutes:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._lists: dict[tuple[Tool, ...], Reply] = {}  # peers ask every few seconds
-        gateway.on_tools_changed.append(self._lists.clear)
+        gateway.on_tools_changed.append(self._changed)
         self.routes = [
             Route("GET", TOOLS_PATH, "caller", self.tools, "The caller's tools, for a peer.", reply=Exports),
             Route("GET", CALLS_PATH + "/{key}", "caller", self.call, "A call by its key.", reply=CallRecord),
         ]
 
+    def _peers(self) -> list[ReachAdapter]:
+        return [backend for backend in self._gateway.backends.values() if isinstance(backend, ReachAdapter)]
+
+    def _changed(self) -> None:
+        """After a reload, this node goes by the same id as one that starts with the new config."""
+        self._lists.clear()
+        for peer in self._peers():
+            peer.own_ids.add(gateway_id(self._gateway.config))
+
     async def tools(self, exchange: Exchange) -> Reply:
         tools = tuple(t for t in self._gateway.registry.visible_to(exchange.caller) if not t.built_in)
         if (reply := self._lists.get(tools)) is None:
-            peers = [b for b in self._gateway.backends.values() if isinstance(b, ReachAdapter)]
-            ids = sorted({peer.gateway_id for peer in peers})
+            peers = self._peers()
+            ids = [gateway_id(self._gateway.config)] if peers else []
             imported = {declared.spec.name for peer in peers for declared in peer.imported}
             exports = await each(list(tools), lambda t: Raw(encode(_export(t, ids, t.name in imported))))
             body = encode({"tools": exports})

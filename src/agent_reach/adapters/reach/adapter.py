@@ -44,9 +44,7 @@ class ReachAdapter(RemoteAdapter):
             problem = "A token names one user, and a peer must be told of each."
             raise SpecError(f"{problem} Use a key of the peer's: type: bearer.", "credential", "type")
         super().__init__(name, settings, source, config)
-        # The same on every node that runs this config, and different from any peer's.
-        own = [[*config.callers], {name: backend.value for name, backend in config.backends.items()}]
-        self.gateway_id = _digest(encode_sorted(own))
+        self.own_ids = {gateway_id(config)}  # and those of later configs, which this adapter may outlast
         self.exports: dict[str, Export] = {}
         self._etag = ""
 
@@ -70,11 +68,11 @@ class ReachAdapter(RemoteAdapter):
     def _take(self, document: Any, etag: str | None) -> list[Operation]:
         listed = msgspec.convert(document, Exports).tools
         # Peers that list each other would otherwise take each other's tools back without end.
-        self.exports = {e.name: e for e in listed if self.gateway_id not in e.via and e.hops < MAX_HOPS}
-        operations = [export.operation() for export in self.exports.values()]
+        exports = {e.name: e for e in listed if self.own_ids.isdisjoint(e.via) and e.hops < MAX_HOPS}
+        operations = [export.operation() for export in exports.values()]
         for operation in operations:
             msgspec.convert(operation.keys | {"name": operation.name}, ToolSpec)
-        self._etag = etag or ""
+        self.exports, self._etag = exports, etag or ""
         return operations
 
     def export_of(self, spec: ToolSpec) -> Export | None:
@@ -151,6 +149,12 @@ class ReachAdapter(RemoteAdapter):
                     if incoming.reply.status == 200:
                         return answer
         return None
+
+
+def gateway_id(config: Config) -> str:
+    """The same on every node that runs this config, and different from any peer's."""
+    backends = {name: backend.value for name, backend in config.backends.items()}
+    return _digest(encode_sorted([sorted(config.callers), backends]))
 
 
 def _name_there(spec: ToolSpec) -> str:
