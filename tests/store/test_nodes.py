@@ -60,6 +60,13 @@ def test_through_an_outage_reads_go_on_and_writes_are_refused(tmp_path, backend)
         key = cli("key", "create", "bot", "--config", config).stdout.strip()
         with serve(config, env=ENV) as node:
             assert node.request("PUT", "/v1/tools/t", tool(), "operator")[0] == 200
+
+            def ledger():
+                return node.request("GET", "/healthz", key=key)[1]["modules"]["ledger"]["status"]
+
+            with stopped():
+                wait_until(lambda: ledger() == "down")  # before any write has found out
+            wait_until(lambda: ledger() == "ok")
             for number, outage in enumerate((postgres.paused, stopped)):
 
                 def pay(number=number):
@@ -74,9 +81,7 @@ def test_through_an_outage_reads_go_on_and_writes_are_refused(tmp_path, backend)
                     assert (
                         code(node.request("DELETE", "/v1/tools/t", key="operator")[1]) == "store_unavailable"
                     )
-                    assert (
-                        node.request("GET", "/healthz", key=key)[1]["modules"]["ledger"]["status"] == "down"
-                    )
+                    assert ledger() == "down"
                 wait_until(lambda: pay()["ok"])
         assert [seen.json for seen in backend.at("/pay")] == [{"n": 0}, {"n": 1}]
 

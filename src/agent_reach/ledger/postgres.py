@@ -162,10 +162,17 @@ class _Lease:
 class PostgresLedger(LedgerTable):
     def __init__(self, store: Store, lease_s: float) -> None:
         super().__init__(store, secrets.token_hex(8), [_APPLY])
+        assert store.pool
+        self._pool = store.pool
         self._lease = _Lease(store, lease_s)
         self._replied_until = 0.0
         self._beating: asyncio.Task[None] | None = None
         self._applied = 0.0
+
+    @property
+    def working(self) -> bool:
+        """A node that has only had reads knows of an outage too."""
+        return super().working and not self._pool.is_down
 
     def insert(self, row: Row) -> Awaitable[bool]:
         return self._submit(_Change(False, row))

@@ -39,6 +39,7 @@ class Pool:
         self._guard = threading.Lock()
         self._idle: list[Session] = []  # the last used is last
         self._outage: str | None = None
+        self.is_down = False  # as far as its last use has shown
         self._is_vetted = False
         self.current: set[tuple[str, int]] = set()  # the schemas that were found at our version
         self._probe: threading.Thread | None = None
@@ -101,7 +102,7 @@ class Pool:
 
     def _keep(self, session: Session) -> None:
         with self._guard:
-            session.used = monotonic()
+            session.used, self.is_down = monotonic(), False
             self._idle.append(session)
             if session.used - self._idle[0].used > _IDLE_S:
                 self._idle.pop(0).close()
@@ -129,7 +130,7 @@ class Pool:
             if session.is_pooled and not self._is_vetted:
                 self._vet_pooler(session)
         except psycopg.Error as error:
-            self._outage = describe(error)
+            self._outage, self.is_down = describe(error), True
             raise StoreUnavailable(self._outage) from None
         except Unavailable as error:
             raise StoreUnavailable(str(error).rstrip(".")) from None
@@ -168,7 +169,7 @@ class Pool:
                 other.close()
             if "too many" in str(error) or "slots are reserved" in str(error):  # busy, so not hung
                 return
-            self._outage = describe(silent := Silent("it doesn't answer"))
+            self._outage, self.is_down = describe(silent := Silent("it doesn't answer")), True
             self.close()
             raise silent from None
         self._keep(other)
