@@ -1,5 +1,6 @@
 """Every adapter judges an attempt truly, by the backend's own count of effects, and never repeats one."""
 
+import itertools
 import pkgutil
 from contextlib import asynccontextmanager
 from importlib import import_module
@@ -7,11 +8,13 @@ from importlib import import_module
 import pytest
 
 from agent_reach import Gateway
+from agent_reach.ledger.postgres import PostgresLedger
 
 from . import subjects
 from .subject import Subject
 from support.backend import eventually
 from support.gateways import QUICK_RETRIES, write_config
+from support.stores import section_for
 
 MODULES = [import_module(f".{m.name}", subjects.__name__) for m in pkgutil.iter_modules(subjects.__path__)]
 SUBJECTS = [
@@ -31,12 +34,12 @@ def able_to(how):
 @pytest.fixture
 def running(kind, tmp_path_factory, request):
     @asynccontextmanager
-    async def run(**keys):
+    async def run(sections=None, **keys):
         keys = {"effect": "write", "on_repeat": "allow", "retry_policy": QUICK_RETRIES} | keys
         subject = kind(tmp_path_factory.mktemp("subject"), request)
         with subject.stack:
             config = subject.start({"timeout_ms": 60_000, "deadline_ms": 120_000} | keys)
-            config = {"server": {"shutdown_timeout_ms": 100}} | config
+            config = {"server": {"shutdown_timeout_ms": 100}} | config | (sections or {})
             async with Gateway.from_config(write_config(subject.folder, config)) as gateway:
 
                 async def call(how, **options):
@@ -66,6 +69,23 @@ async def test_never_sent_is_tried_again_and_has_no_effect(running):
         answer = await call("down")
         assert verdict(answer) == ("failed", "none", 2), answer
         assert (answer.error.code, answer.error.retryable, effects()) == ("backend_unavailable", True, 0)
+
+
+@able_to("drop")
+async def test_a_lease_that_ends_during_an_attempt_stops_it_before_its_first_byte(
+    running, postgres, tmp_path, monkeypatch
+):
+    async with running(section_for(postgres.new_database(), tmp_path)) as (call, effects):
+        holds = itertools.cycle([True, False])
+        monkeypatch.setattr(PostgresLedger, "may_send", lambda *_: next(holds))
+        answer = await call("work")
+        assert (verdict(answer), answer.error.code, effects()) == (
+            ("failed", "none", 2),
+            "store_unavailable",
+            0,
+        )
+        monkeypatch.undo()
+        assert (await call("work")).ok
 
 
 @able_to("refuse")

@@ -102,6 +102,8 @@ class CommandAdapter(Adapter):
         try:
             async with asyncio.timeout(timeout_s):
                 command, inherited = await self._program.prepare(call.credential_wait_s)
+                if call.last_check:
+                    call.last_check()
                 run = started = await Run().start(
                     command + words, inherited | env, self._program.folder, stdin
                 )
