@@ -14,8 +14,9 @@ import pytest
 from agent_reach import Gateway
 from agent_reach.store.database import InDoubt, StoreUnavailable
 from agent_reach.store.store import Store
+from agent_reach.work.queue import WorkQueue
 
-from support.backend import Gate
+from support.backend import Gate, eventually
 from support.gateways import tool
 from support.stores import node_config
 
@@ -214,3 +215,26 @@ async def test_a_node_whose_clock_is_a_year_ahead_prunes_no_record(tmp_path, bac
             await ahead.call("t")
         monkeypatch.undo()
         assert (await right.records.search(id=first.call_id)).records
+
+
+async def test_an_unused_work_queue_rests_until_any_node_has_work(tmp_path, backend, postgres, monkeypatch):
+    turns, sleep = [], asyncio.sleep
+
+    async def count_turns(seconds):
+        if seconds == WorkQueue.survey_s and asyncio.current_task() is idle.services.work._surveyor:
+            turns.append("waits")
+        await sleep(seconds)
+
+    monkeypatch.setattr(WorkQueue, "survey_s", 0.02)
+    monkeypatch.setattr(asyncio, "sleep", count_turns)
+    config = node_config(tmp_path, "a", postgres.new_database(), backend, PAY)
+    idle, busy = Gateway.from_config(config), Gateway.from_config(config)
+    survey = idle.services.work.table.survey
+    idle.services.work.table.survey = lambda now: turns.append("looks") or survey(now)
+    backend.script("/pay", gate := Gate())
+    async with idle, busy:
+        await eventually(lambda: turns.count("looks") >= 3)
+        assert turns.count("waits") > 10
+        await busy.call("pay", background=True)
+        await eventually(lambda: "looks waits looks" in " ".join(turns))
+        gate.open()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Container, Coroutine, Sequence
 from contextlib import suppress
+from itertools import count
 from typing import Any, TypeVar
 
 from ..core.changes import Changes
@@ -23,6 +24,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 _CHANGE_S = 5  # a change to the ledger that has begun is stored within this time
+_RESTING_TURNS = 5  # for each survey of a shared store, until something shows that the queue is used
 
 
 class WorkQueue:
@@ -47,6 +49,7 @@ class WorkQueue:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._surveyor: asyncio.Task[None] | None = None
         self._exists = False
+        self._rests = table.is_shared
         ledger.before_wait_ends = self._call_is_changing
         ledger.listeners.append(self._call_changed)
 
@@ -87,6 +90,10 @@ class WorkQueue:
 
     def start(self) -> None:
         """Watches for work that is due, or that another process leaves. It creates no file."""
+        self._rests = False
+        self._watch()
+
+    def _watch(self) -> None:
         if self._surveyor is None and not self.closing:
             self._started = self.clock()
             self._surveyor = asyncio.create_task(self._survey_forever())
@@ -95,7 +102,7 @@ class WorkQueue:
         """Whether any process has ever added an item. If so, this one now takes its share."""
         self._exists = self._exists or self.table.exists()
         if self._exists:
-            self.start()
+            self._watch()
         return self._exists
 
     async def add_all(self, items: Sequence[Item[Any]]) -> list[bool]:
@@ -147,6 +154,7 @@ class WorkQueue:
         return lane if kind else None
 
     def expect(self, lane_name: str, due: float) -> None:
+        self._rests = False
         if due < self.clock() + 2 * self.survey_s and (lane := self._lane(lane_name)):
             lane.expect(due)
 
@@ -188,10 +196,12 @@ class WorkQueue:
 
     async def _survey_forever(self) -> None:
         renewed, failing = self.clock(), False
-        while True:
+        for turn in count():
             with suppress(StoreUnavailable):  # the survey reports that
                 await self._offer()
             await asyncio.sleep(self.survey_s)
+            if self._rests and turn % _RESTING_TURNS:
+                continue
             try:
                 if self.clock() - renewed > self.lease_s / 4:
                     if self.held:

@@ -74,6 +74,7 @@ class WorkTable:
         self.clock = store.now
         self._database = store.database("work", MIGRATIONS)
         self._presence = Presence(store.folder.absolute() / "owners")
+        self.is_shared = store.shared
         self._sees_deaths = not store.shared  # among machines, only a lease can tell
         self.owner = self._presence.id
 
