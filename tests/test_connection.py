@@ -4,11 +4,12 @@ import http.client
 import json
 import socket
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
 from support.backend import Gate, wait_until
-from support.gateways import config_for, program, serve, tool, write_config
+from support.gateways import COMMAND, config_for, program, serve, tool, write_config
 
 CALL = b"POST /v1/tools/t/invoke HTTP/1.1\r\nhost: localhost\r\n"
 
@@ -127,3 +128,11 @@ def test_old_and_roundabout_requests(wire):
         first, second, body = stream.read().split(b"\r\n\r\n")
     assert (first[9:12], second[9:12], body) == (b"404", b"200", b'{"status":"ready"}')
     assert b"connection: close" in second and b"date: " in second
+
+
+def test_a_low_limit_on_descriptors_is_raised(tmp_path):
+    lowered = ["sh", "-c", 'ulimit -Sn 100; exec "$@"', "sh", *COMMAND]
+    with serve(write_config(tmp_path, {}), command=lowered) as server, ExitStack() as stack:
+        for _ in range(200):
+            stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+        assert server.request("GET", "/readyz")[0] == 200

@@ -56,8 +56,10 @@ class Commands(click.Group):
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    import gc
     import logging
 
+    gc.set_threshold(20_000, 20, 20)  # a call's garbage is freed by reference counting
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     if sys.platform == "win32":
         from asyncio import run

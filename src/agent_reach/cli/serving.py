@@ -1,7 +1,7 @@
 """`start` and `stdio`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -111,9 +111,18 @@ def _prepare(gateway: "Gateway", stop: Callable[[], None]) -> None:
             click.echo(f"warning: {warning}", err=True)
     gateway.watch()
     on_stop_signal(stop)
-    # What is loaded stays, and a call's garbage is freed by reference counting, so collect rarely.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    _allow_many_descriptors()
+    gc.freeze()  # what is loaded stays
+
+
+def _allow_many_descriptors() -> None:
+    """The usual soft limit, 1,024 or less, is far below `server.max_connections`."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < 2**16:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < 2**16 else 2**16, hard))
 
 
 def on_stop_signal(stop: Callable[[], None]) -> None:

@@ -1,29 +1,40 @@
 """What a mistyped name probably meant."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
 
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])")
+_ENOUGH = 55
 
 
+@lru_cache(2**15)
 def _words(name: str) -> str:
-    return _WORD_BREAK.sub(" ", name[:200]).lower()
+    return _WORD_BREAK.sub(" ", name).lower()
+
+
+def ranked(name: str, known: Iterable[str]) -> Iterator[str]:
+    """The known names that resemble `name`, best first."""
+    from rapidfuzz import fuzz, process
+
+    wanted, names = _words.__wrapped__(name[:200]), list(known)
+    words = [_words(candidate[:200]) for candidate in names]
+    # Spelling catches typos; shared words catch a dropped prefix or another word order.
+    by_spelling = process.extract(wanted, words, scorer=fuzz.ratio, limit=None, score_cutoff=_ENOUGH)
+    by_words = process.extract(
+        wanted, words, scorer=fuzz.token_set_ratio, limit=None, score_cutoff=_ENOUGH / 0.9
+    )
+    scores = {index: score for _, score, index in by_spelling}
+    scores |= {index: max(0.9 * score, scores.get(index, 0)) for _, score, index in by_words}
+    order = sorted(
+        (-score, -fuzz.ratio(wanted, words[index]), names[index]) for index, score in scores.items()
+    )
+    return (candidate for _, _, candidate in order)
 
 
 def nearest(name: str, known: Iterable[str], limit: int = 3) -> list[str]:
-    """The known names that resemble `name`, best first."""
-    from rapidfuzz import fuzz
-
-    wanted = _words(name)
-    scored = []
-    for candidate in known:
-        words = _words(candidate)
-        # Spelling catches typos; shared words catch a dropped prefix or another word order.
-        spelling = fuzz.ratio(wanted, words)
-        score = max(spelling, 0.9 * fuzz.token_set_ratio(wanted, words))
-        if score >= 55:
-            scored.append((-score, -spelling, candidate))
-    return [candidate for _, _, candidate in sorted(scored)[:limit]]
+    return list(islice(ranked(name, known), limit))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -1,10 +1,10 @@
 """Builds each tool's path. A stage that the tool doesn't use is left out, and so costs nothing."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from ..adapters.base import Binding
+from ..adapters.base import Binding, Sender
+from ..config.source import SpecError
 from ..core.handler import Handler
 from ..registry.tool import Tool
 from . import (
@@ -73,32 +73,32 @@ class Path(NamedTuple):
 
 def compose(tool: Tool, services: Services, *, verbose: bool) -> Path:
     """Raises `SpecError` at the tool's first fault."""
-    path = _compose(tool, services, nullcontext, verbose)
-    assert path is not None
-    return path
-
-
-def check(tool: Tool, services: Services) -> None:
-    """Reports the faults of every stage on the tool's source."""
-    _compose(tool, services, tool.source.catching, False)
-
-
-def _compose(
-    tool: Tool, services: Services, guard: Callable[[], AbstractContextManager[None]], verbose: bool
-) -> Path | None:
-    stages, names, sender = [], None, None
-    for build in ORDER if tool.adapter.sends else ORDER[: ORDER.index(releasing.sent_stage)]:
-        with guard():
-            if stage := build(tool, services):
-                stages.append(stage)
-    with guard():
-        names = transform.argument_names(tool)
-    with guard():
-        sender = tool.adapter.bind(Binding(tool.spec, tool.source, tool.effect, names))
-    if sender is None:
-        return None
+    stages = [stage for build in _order_for(tool) if (stage := build(tool, services))]
+    sender = _bind(tool, transform.argument_names(tool))
     stages.append(Stage("adapter", sender.description, lambda send: send))
     handler = sender.send
     for stage in reversed(stages):
         handler = timed(stage.name, stage.wrap(handler)) if verbose else stage.wrap(handler)
     return Path(handler, [(stage.name, stage.description) for stage in stages])
+
+
+def check(tool: Tool, services: Services) -> None:
+    """Reports the faults of every stage on the tool's source."""
+    names = None
+    for build in _order_for(tool):
+        try:
+            build(tool, services)
+        except SpecError as error:  # not `catching`, which would double the time to load many tools
+            tool.source.at(*error.path).fault(str(error))
+    with tool.source.catching():
+        names = transform.argument_names(tool)
+    with tool.source.catching():
+        _bind(tool, names)
+
+
+def _order_for(tool: Tool) -> list[Callable[[Tool, Services], Stage | None]]:
+    return ORDER if tool.adapter.sends else ORDER[: ORDER.index(releasing.sent_stage)]
+
+
+def _bind(tool: Tool, names: frozenset[str] | None) -> Sender:
+    return tool.adapter.bind(Binding(tool.spec, tool.source, tool.effect, names))

@@ -1,10 +1,11 @@
 """Finds a tool by its name, its wire name or an alias. Nothing else ever executes."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from ..config.source import Source
 from ..core.caller import Caller
-from ..core.nearest import nearest
+from ..core.nearest import ranked
 from .names import check_name
 from .tool import Tool
 from .versions import by_name, listed
@@ -62,5 +63,6 @@ class Registry:
 
     def suggest(self, name: str, caller: Caller) -> list[Tool]:
         """The nearest tools that this caller may use."""
-        names = {n: tool for tool in self.visible_to(caller) for n in (tool.name, *tool.spec.aliases)}
-        return list(dict.fromkeys(names[match] for match in nearest(name, names, 10)))[:3]
+        names = {n: tool for tool in self.tools for n in (tool.name, *tool.spec.aliases)}
+        allowed = (names[match] for match in ranked(name, names) if not names[match].refusal(caller))
+        return list(dict.fromkeys(islice(allowed, 10)))[:3]
