@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Any
 
+from ..core.bulk import size_up_to
 from ..core.jsontext import encode
 from ..core.paths import Path, spell
 
@@ -49,7 +50,7 @@ class Preview:
         if len(value) * 8 > budget:
             return None
         room = budget - len(encode(dict.fromkeys(value, 0)))
-        sizes = sorted(((len(encode(item)), key) for key, item in value.items()), reverse=True)
+        sizes = sorted(((size_up_to(item, budget), key) for key, item in value.items()), reverse=True)
         while sizes and sizes[-1][0] <= room // len(sizes):
             room -= sizes.pop()[0]
         if len(sizes) > _MAX_CUTS or room < 32 * len(sizes):

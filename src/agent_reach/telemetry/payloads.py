@@ -1,9 +1,6 @@
 """What a record may keep of a call's values: nothing sensitive, and no more than a set size."""
 
-from collections.abc import Iterator
-from itertools import islice
-from typing import Any
-
+from ..core.bulk import pieces
 from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..redaction.answers import Redaction
@@ -13,7 +10,6 @@ from .record import Correction, Record
 
 _PAYLOADS = ("arguments", "data", "reply", "details")
 _MAX_REDACTED_BYTES = 64 * 1024  # more would hold up the event loop
-_FEW = 8  # items
 _MAX_TEXT = 1_000
 _MAX_WARNINGS = 10
 
@@ -66,28 +62,10 @@ def cut(record: Record, max_bytes: int) -> None:
     """A value that is too large becomes the start of its JSON. The cost doesn't grow with its size."""
     for name in _PAYLOADS:
         text, value = b"", getattr(record, name)
-        for piece in _pieces(value, max_bytes) if value else ():
+        for piece in pieces(value, max_bytes) if value else ():
             if len(text := text + piece) > max_bytes:
                 setattr(record, name, text[:max_bytes].decode(errors="ignore") + "…")
                 record.incomplete += (name,) * (name not in record.incomplete)
                 break
     record.message = record.message and record.message[:_MAX_TEXT]
     record.warnings = tuple(warning[:_MAX_TEXT] for warning in record.warnings[:_MAX_WARNINGS])
-
-
-def _pieces(value: Any, max_bytes: int, depth: int = 4) -> Iterator[bytes]:
-    """Its JSON, bit by bit. What makes a value large is nearly always a list or a text near its top."""
-    if type(value) not in (list, dict) or not value or not depth:
-        yield encode(value[: max_bytes + 1] if type(value) is str else value)
-        return
-    is_list = type(value) is list
-    items, before = iter(value if is_list else value.items()), b"[" if is_list else b"{"
-    if len(value) > _FEW:
-        while some := type(value)(islice(items, _FEW)):
-            yield before + encode(some)[1:-1]
-            before = b","
-    for item in items:
-        yield before if is_list else before + encode(item[0]) + b":"
-        yield from _pieces(item if is_list else item[1], max_bytes, depth - 1)
-        before = b","
-    yield b"]" if is_list else b"}"

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 from xml.parsers.expat import ExpatError
 
-from ...core import jsontext
+from ...core import bulk, jsontext
 from ...core.binary import binary, is_binary
 from ...credentials.scrubber import Scrubber
 
@@ -73,7 +73,7 @@ async def _parse(body: bytes, content_type: str | None, max_nesting: int) -> Any
     try:
         if kind == "json":
             text = body.decode(charset).encode() if charset else body
-            return jsontext.decode(text.removeprefix(b"\xef\xbb\xbf"), max_nesting)
+            return await bulk.decode(text.removeprefix(b"\xef\xbb\xbf"), max_nesting)
         if kind == "xml":
             return await asyncio.to_thread(_from_xml, body, charset, max_nesting)
     except jsontext.TooDeep:
@@ -82,17 +82,17 @@ async def _parse(body: bytes, content_type: str | None, max_nesting: int) -> Any
         raise Malformed(f"it is not valid {kind.upper()} ({error})") from None
     if kind != "binary":
         try:
-            return _from_text(body.decode(charset or "utf-8-sig"), max_nesting)
+            return await _from_text(body.decode(charset or "utf-8-sig"), max_nesting)
         except (UnicodeError, LookupError):
             pass  # bytes intact are better than text with holes
     return binary(body, content_type or "application/octet-stream")
 
 
-def _from_text(text: str, max_nesting: int) -> Any:
+async def _from_text(text: str, max_nesting: int) -> Any:
     """Many services label their JSON as text/plain or text/html."""
     if text[:64].lstrip().startswith(("{", "[")):
         try:
-            return jsontext.decode(text.encode(), max_nesting)
+            return await bulk.decode(text.encode(), max_nesting)
         except jsontext.InvalidJson:
             return text
     return text

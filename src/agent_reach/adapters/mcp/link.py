@@ -10,7 +10,9 @@ from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
 
-from ...core import jsontext, verdicts
+from msgspec import DecodeError, Struct, json
+
+from ...core import bulk, jsontext, verdicts
 from ...core.peer import Json, Peer
 from ...core.response import InvocationResponse
 from ..base import Adapter
@@ -141,20 +143,36 @@ class Link(ABC):
 
     def decode(self, text: bytes) -> Json:
         """A message, without our secrets. Raises `Failed`."""
-        limits, scrubber = self.backend.limits, self.backend.scrubber(self.owner)
+        try:
+            return self._checked(jsontext.decode(text, self._nesting_for(text)), text)
+        except jsontext.InvalidJson as error:
+            raise self._not_json(error) from None
+
+    async def read(self, text: bytes | Json) -> Json:
+        """`decode` for a response, which may be large; or may have been decoded."""
+        if isinstance(text, dict):
+            return text
+        try:
+            return self._checked(await bulk.decode(text, self._nesting_for(text)), text)
+        except jsontext.InvalidJson as error:
+            raise self._not_json(error) from None
+
+    def _nesting_for(self, text: bytes) -> int:
+        limits = self.backend.limits
         if len(text) > limits.reply_bytes:
             raise self.unreadable(
                 "too_large", f"it is over {limits.reply_bytes:,} bytes (limits.reply_bytes)"
             )
-        try:
-            # The limit is for structured content, two levels down.
-            message = jsontext.decode(text, limits.nesting + 2)
-        except jsontext.TooDeep:
-            raise self.unreadable("too_large", str(jsontext.TooDeep(limits.nesting))) from None
-        except jsontext.InvalidJson as error:
-            raise self.unreadable(
-                "unexpected_result", scrubber.scrub_text(f"it is not JSON ({error})")
-            ) from None
+        return limits.nesting + 2  # the limit is for structured content, two levels down
+
+    def _not_json(self, error: jsontext.InvalidJson) -> Failed:
+        if isinstance(error, jsontext.TooDeep):
+            return self.unreadable("too_large", str(jsontext.TooDeep(self.backend.limits.nesting)))
+        said = self.backend.scrubber(self.owner).scrub_text(f"it is not JSON ({error})")
+        return self.unreadable("unexpected_result", said)
+
+    def _checked(self, message: Any, text: bytes) -> Json:
+        scrubber = self.backend.scrubber(self.owner)
         if type(message) is not dict:
             raise self.unreadable("unexpected_result", "it is not a JSON-RPC message")
         if not scrubber.occurs_in(text):
@@ -181,7 +199,7 @@ class DuplexLink(Link):
     def __init__(self, backend: Adapter) -> None:
         super().__init__(backend)
         self._loop = asyncio.get_running_loop()
-        self._pending: dict[Any, asyncio.Future[Json | Failed]] = {}
+        self._pending: dict[Any, asyncio.Future[Json | bytes | Failed]] = {}
 
     async def request(self, call: Call, message: bytes) -> Json:
         if self.ended.is_set():
@@ -204,7 +222,7 @@ class DuplexLink(Link):
         expire_at(call.expires)
         try:
             await self.submit(call, message)
-            outcome: Json | Failed = await reply
+            outcome: Json | bytes | Failed = await reply
         finally:
             del self._pending[id]
             call.on_expiry_moved = None
@@ -212,12 +230,15 @@ class DuplexLink(Link):
                 timer.cancel()
         if isinstance(outcome, Failed):
             raise outcome
-        return outcome
+        return await self.read(outcome)
 
     async def submit(self, call: Call, message: bytes) -> None:
         await self.send(message)
 
     def deliver(self, text: bytes) -> None:
+        if (id := large_response_to(text)) is not None:
+            self._settle(id, text)
+            return
         try:
             message = self.decode(text)
         except Failed as failed:  # or a stray print, which has no id
@@ -228,7 +249,7 @@ class DuplexLink(Link):
         elif is_id(message.get("id")):
             self._settle(message["id"], message)
 
-    def _settle(self, id: Any, outcome: Json | Failed) -> None:
+    def _settle(self, id: Any, outcome: Json | bytes | Failed) -> None:
         reply = self._pending.get(id)
         if reply and not reply.done():
             reply.set_result(outcome)
@@ -248,3 +269,19 @@ async def within(seconds: float, event: asyncio.Event) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
+
+
+class _Envelope(Struct):
+    id: int | str | None = None
+    method: str | None = None
+
+
+def large_response_to(text: bytes) -> int | str | None:
+    """The id, if this is a response that its own call should read, a piece at a time."""
+    if len(text) <= bulk.WHOLE_BYTES:
+        return None
+    try:
+        envelope = json.decode(text, type=_Envelope)
+    except (DecodeError, UnicodeError, RecursionError):
+        return None
+    return None if envelope.method else envelope.id

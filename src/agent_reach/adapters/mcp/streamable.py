@@ -14,7 +14,7 @@ from ..base import Adapter
 from ..http.judge import judge_failure
 from .endpoint import Endpoint, is_event_stream, read_body
 from .headers import routing
-from .link import FOREVER_S, Call, Expired, Failed, Link
+from .link import FOREVER_S, Call, Expired, Failed, Link, large_response_to
 from .protocol import METHOD_NOT_FOUND, STATELESS_VERSION, part
 
 _POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
@@ -61,20 +61,18 @@ class StreamableLink(Link):
         except TransportFailure as failure:
             raise Failed(judge_failure(self.backend.name, failure, call.timeout_s)) from None
         if reader:
-            return reader.response or await self._resume(reader, call)
+            return await self.read(reader.response or await self._resume(reader, call))
         # Such a redirect asks for the same request elsewhere, often with a slash added.
         if reply.status in (307, 308) and not redirected and self._move(reply):
             return await self.request(call, message, redirected=True)
-        return self._response(call, reply, body)
+        return await self.read(body) if 200 <= reply.status < 300 else self._error_in(call, reply, body)
 
     def _move(self, reply: HttpReply) -> bool:
         target = self._endpoint.resolve(self._target, reply.header(b"location") or "")
         self._target = target or self._target
         return target is not None
 
-    def _response(self, call: Call, reply: HttpReply, body: bytes) -> Json:
-        if 200 <= reply.status < 300:
-            return self.decode(body)
+    def _error_in(self, call: Call, reply: HttpReply, body: bytes) -> Json:
         if reply.status in (400, 404):
             try:
                 response = self.decode(body)
@@ -95,7 +93,7 @@ class StreamableLink(Link):
             return True
         return False
 
-    async def _resume(self, reader: "_Reader", call: Call) -> Json:
+    async def _resume(self, reader: "_Reader", call: Call) -> Json | bytes:
         """A server may end a stream early, and have its client fetch the rest. Nothing is sent again."""
         with suppress(TransportFailure):
             while reader.events.last_id and monotonic() + reader.events.retry_s < call.expires:
@@ -170,7 +168,7 @@ class _Reader:
         self._link = link
         self._call = call
         self.events = Events(self._take, link.backend.limits.reply_bytes)
-        self.response: Json | None = None
+        self.response: Json | bytes | None = None
         self.broken = ""
 
     async def read(self, connection: Connection) -> None:
@@ -194,6 +192,9 @@ class _Reader:
 
     def _take(self, kind: bytes, data: bytes) -> None:
         if kind != b"message" or self.response:
+            return
+        if self._call and large_response_to(data) == self._call.id:
+            self.response = data
             return
         try:
             message = self._link.decode(data)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from ...core import jsontext, verdicts
+from ...core import bulk, jsontext, verdicts
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
 from ...credentials.http import Owner
@@ -78,7 +78,7 @@ class Incoming:
         if len(text) > self._max_bytes:
             raise too_large(self._backend.name, self._max_bytes)
         try:
-            value = jsontext.decode(text, self._backend.limits.nesting + _AROUND_DATA, decoder)
+            value = await bulk.decode(text, self._backend.limits.nesting + _AROUND_DATA, decoder)
         except jsontext.InvalidJson as error:
             raise self._backend.unreadable(error) from None
         if not self._scrubber.occurs_in(text):

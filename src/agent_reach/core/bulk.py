@@ -1,0 +1,109 @@
+"""Large JSON, a piece at a time, so that other calls go on. A thread won't do: a parser holds the GIL."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from msgspec import DecodeError, Raw, json
+
+from . import jsontext
+from .jsontext import encode
+
+WHOLE_BYTES = 2**18  # up to here it takes a few milliseconds at most
+
+_PIECE_BYTES = 2**16
+_FEW = 8  # items
+_MAX_DEPTH = 8  # each level is scanned once more
+_FREED_AFTER_S = 0.05
+_members = json.Decoder(list[Raw] | dict[str, Raw]).decode
+
+
+async def decode(text: bytes, max_nesting: int, decoder: Callable[[bytes], Any] | None = None) -> Any:
+    """As `jsontext.decode`."""
+    if len(text) <= WHOLE_BYTES:
+        return jsontext.decode(text, max_nesting, decoder)
+    reader = _Reader(max_nesting, decoder)
+    try:
+        return await reader.read(text, 0)
+    except (DecodeError, UnicodeError, jsontext.InvalidJson) as error:
+        fault = error
+    except RecursionError:
+        fault = jsontext.TooDeep(max_nesting)
+    finally:
+        asyncio.get_running_loop().call_later(_FREED_AFTER_S, _free, reader.pieces)
+    if isinstance(fault, jsontext.TooDeep):
+        raise jsontext.TooDeep(max_nesting)
+    raise jsontext.InvalidJson(str(fault))
+
+
+class _Reader:
+    def __init__(self, max_nesting: int, decoder: Callable[[bytes], Any] | None) -> None:
+        self._max_nesting, self._decoder = max_nesting, decoder
+        self.pieces: list[list[Any]] = []
+
+    async def read(self, text: bytes | Raw, depth: int) -> Any:
+        await asyncio.sleep(0)
+        opening = bytes(memoryview(text)[:64]).lstrip()[:1]
+        if opening not in (b"[", b"{") or depth >= min(_MAX_DEPTH, self._max_nesting):
+            return jsontext.decode(bytes(text), self._max_nesting - depth, self._decoder)
+        members = _members(text)
+        if isinstance(members, dict):
+            return dict(zip(members, await self._each(members.values(), depth), strict=True))
+        return await self._each(members, depth)
+
+    async def _each(self, members: Iterable[Raw], depth: int) -> list[Any]:
+        values: list[Any] = []
+        small: list[Raw] = []
+        size = 0
+        for member in members:
+            if (length := len(member)) > _PIECE_BYTES or size > _PIECE_BYTES:
+                await asyncio.sleep(0)
+                values += self._piece(small, depth)
+                small, size = [], 0
+            if length > _PIECE_BYTES:
+                values.append(await self.read(member, depth + 1))
+            else:
+                small.append(member)
+                size += length
+        values += self._piece(small, depth)
+        return values
+
+    def _piece(self, members: list[Raw], depth: int) -> list[Any]:
+        text = b"[%b]" % b",".join(members)
+        self.pieces.append(values := jsontext.decode(text, self._max_nesting - depth, self._decoder))
+        return values  # type: ignore[no-any-return]
+
+
+def _free(pieces: list[list[Any]]) -> None:
+    """Freeing takes half as long as reading. These references outlast the call's own, and go singly."""
+    if pieces:
+        pieces.pop()
+        asyncio.get_running_loop().call_soon(_free, pieces)
+
+
+def pieces(value: Any, max_bytes: int, depth: int = 4) -> Iterator[bytes]:
+    """Its JSON, bit by bit. What makes a value large is nearly always a list or a text near its top."""
+    if type(value) not in (list, dict) or not value or not depth:
+        yield encode(value[: max_bytes + 1] if type(value) is str else value)
+        return
+    is_list = type(value) is list
+    items, before = iter(value if is_list else value.items()), b"[" if is_list else b"{"
+    if len(value) > _FEW:
+        while some := type(value)(islice(items, _FEW)):
+            yield before + encode(some)[1:-1]
+            before = b","
+    for item in items:
+        yield before if is_list else before + encode(item[0]) + b":"
+        yield from pieces(item if is_list else item[1], max_bytes, depth - 1)
+        before = b","
+    yield b"]" if is_list else b"}"
+
+
+def size_up_to(value: Any, max_bytes: int) -> int:
+    """Of its JSON; or some number above `max_bytes`, found without reading on."""
+    size = 0
+    for piece in pieces(value, max_bytes):
+        if (size := size + len(piece)) > max_bytes:
+            break
+    return size
