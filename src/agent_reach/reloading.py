@@ -186,6 +186,11 @@ class Reloader:
 
     async def change(self, name: str, keys: dict[str, Any]) -> Revision:
         def edit(revision: Revision) -> None:
+            for other, changed in revision.changes.items():
+                if other.rpartition("@")[0] == name:  # or a version that was brought back could never go down
+                    revision.changes[other] = {
+                        key: value for key, value in changed.items() if key not in keys
+                    }
             revision.changes[name] = revision.changes.get(name, {}) | keys
 
         return await self._revise(f"changed {', '.join(keys)} of {name}", edit)
