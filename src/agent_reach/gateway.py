@@ -35,7 +35,7 @@ from .exports.running import Runner
 from .exports.turn import ToolResults, Turn
 from .flows import chains
 from .flows.service import Flows
-from .health import backend_health
+from .health import INSTANCES, ROLL_UP, backend_health, own_instances
 from .jobs.service import Jobs
 from .ledger.announce import Announcer
 from .ledger.keeper import Keeper
@@ -111,11 +111,7 @@ class Gateway:
         self.runs = self._flows.runs
         self.jobs = Jobs(config, self.services, self.calls)
         self.events = Events(config, self.services)
-        self.sessions, self.tracks, self.counts = (
-            self.services.sessions,
-            self.services.tracks,
-            self.services.counts,
-        )
+        self.sessions, self.counts = self.services.sessions, self.services.counts
         self.on_tools_changed: list[Callable[[], None]] = [self.events.own.tools_changed]
         self.finder = Finder(config, self.services.registry)
         self._built_in = builtin_tools(
@@ -132,6 +128,8 @@ class Gateway:
         self.reloader = Reloader(lambda: self._snapshot, self._prepare, self._activate, self.callers.notice)
         self.reloader.on_published = partial(self.cluster.tell, "published")
         self.cluster.on("published", lambda _: self.reloader.published_elsewhere.set())
+        self.cluster.on(INSTANCES, lambda _: own_instances(self.backends.values()))
+        self.cluster.on(ROLL_UP, lambda _: self.recorder.journal.flush(roll_up=True))
         self._chores: set[asyncio.Task[None]] = set()
         self.caller = self.callers.named(caller)
 

@@ -4,7 +4,44 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
+from msgspec import Struct, convert
+
 from .adapters.base import Adapter
+from .cluster.cluster import Cluster
+
+# Topics that each worker answers.
+INSTANCES = "instances"
+ROLL_UP = "roll up"  # it stores its records and figures now, so that a reader sees them
+
+_BY_GRAVITY = ["ok", "degraded", "breaker_half_open", "unreachable", "breaker_open", "ejected"]
+
+
+class InstanceView(Struct):
+    id: str
+    url: str
+    weight: float
+    state: str
+    misses: int  # health checks in a row
+
+
+def own_instances(backends: Iterable[Adapter]) -> dict[str, list[InstanceView]]:
+    now = monotonic()
+    return {
+        backend.name: [InstanceView(i.id, i.url, i.weight, i.state(now), i.misses) for i in backend.instances]
+        for backend in backends
+        if backend.instances is not None
+    }
+
+
+async def instances_of_node(cluster: Cluster) -> dict[str, list[InstanceView]]:
+    """Each worker has breakers of its own, so an instance gets the gravest of its states."""
+    seen: dict[str, dict[str, InstanceView]] = {}
+    for answer in (await cluster.ask_workers(INSTANCES)).values():
+        for name, instances in convert(answer or {}, dict[str, list[InstanceView]]).items():
+            known = seen.setdefault(name, {})
+            for new in instances:
+                known[new.id] = max(known.get(new.id, new), new, key=lambda i: _BY_GRAVITY.index(i.state))
+    return {name: list(instances.values()) for name, instances in seen.items()}
 
 
 def backend_health(backends: Iterable[Adapter]) -> dict[str, Any]:

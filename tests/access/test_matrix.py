@@ -26,6 +26,8 @@ ACCESS = {
     "anyone": [
         "GET /healthz",
         "GET /readyz",
+        # The dashboard asks for a session itself; tests/dashboard/test_access.py has its own matrix.
+        *("GET /ui", "GET /ui/", "GET /ui/{page}", "POST /ui/{action}"),
         "GET /.well-known/oauth-protected-resource",
         "GET /.well-known/oauth-protected-resource/mcp",
         *("GET /oauth/connect/{ticket}", "POST /oauth/connect/{ticket}", "GET /oauth/callback"),
@@ -56,7 +58,7 @@ ACCESS = {
     ],
     "operator": [
         "GET /v1/audit",
-        *("GET /v1/records", "GET /v1/stats", "GET /v1/insights"),
+        *("GET /v1/records", "GET /v1/stats", "GET /v1/insights", "GET /v1/doctor"),
         "GET /v1/calls",
         *("GET /v1/subscribers", "GET /v1/dead-letters", "GET /v1/dead-letters/{id}"),
         *(f"POST /v1/dead-letters/{id}{verb}" for id in ("", "{id}/") for verb in ("replay", "discard")),

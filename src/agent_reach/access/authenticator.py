@@ -53,6 +53,11 @@ def _given_operator_key() -> str:
     return os.environ.get("AGENT_REACH_OPERATOR_KEY", "").strip()
 
 
+def operator_key_file(config: Config) -> Path | None:
+    """None if the environment gives the key."""
+    return None if _given_operator_key() else config.state_dir / OPERATOR_KEY_FILE
+
+
 def operator_key(config: Config) -> str:
     if key := _given_operator_key():
         return key
@@ -98,11 +103,14 @@ class Authenticator:
             self._stored.keep_fresh(), *([self._tokens.keep_fresh()] if self._tokens else [])
         )
 
+    @property
+    def operators(self) -> set[bytes]:
+        """The digests of the operator keys that work: this node's, and those that other nodes have made."""
+        made = self._stored.generated if self._is_operator_generated else {}
+        return {self._operator, *(digest for digest, file in made.items() if file == OPERATOR_KEY_FILE)}
+
     def is_operator(self, headers: Headers) -> bool:
-        digest = key_digest(_presented(headers))
-        return digest == self._operator or (
-            self._is_operator_generated and self._stored.generated.get(digest) == OPERATOR_KEY_FILE
-        )
+        return key_digest(_presented(headers)) in self.operators
 
     async def operator_refusal(self, headers: Headers) -> tuple[InvocationResponse, Caller | None]:
         """With the caller who tried, if the request had a caller's credential."""

@@ -1,7 +1,7 @@
 """The contract between the call path and a type of backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import ClassVar, NamedTuple
 
 from ..cluster.cluster import Cluster
@@ -21,6 +21,7 @@ from ..net.guard import Guard
 from ..net.message import HttpRequest
 from ..resilience.budget import RetryBudget
 from ..resilience.instances import Instance
+from .examining import Check
 from .fleet import Fleet
 
 
@@ -135,6 +136,11 @@ class Adapter(ABC):
     async def follow(self, call: Earlier) -> InvocationResponse | None:
         """Asks how the call stands now, in bounded time, and never sends it. None if nothing is learned."""
         return None
+
+    async def examine(self, instance: Instance) -> AsyncIterator[Check]:
+        """For `doctor`: goes the way of a call as far as it can without asking for any work, and says how
+        each step went. It may raise `TransportFailure`, `OSError` or `SecretUnavailable` instead."""
+        yield Check("reachability", True, "It has no connection to check.")
 
     async def start(self) -> None:  # noqa: B027
         """Opens what must be open before the first call, and imports tools. It takes bounded time, and

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, Protocol
+from urllib.parse import quote
 
 from msgspec import Meta, convert, json
 
@@ -11,6 +12,7 @@ from ..cluster.board import CutOff
 from ..cluster.cluster import RETURNED, Cluster
 from ..config.settings import Positive, Section, Text
 from ..config.source import SpecError
+from ..net.message import URL_SYNTAX, HttpRequest
 from ..resilience.instances import Instance
 
 log = logging.getLogger("agent_reach")
@@ -25,6 +27,10 @@ class HealthCheck(Section, kw_only=True):
     """How often each instance is probed."""
     timeout_ms: Positive = 2_000
     """How long a probe may take."""
+
+    def request(self) -> HttpRequest:
+        path, _, query = quote(self.path, URL_SYNTAX).partition("?")
+        return HttpRequest("GET", f"/{path.lstrip('/')}", [query] if query else [])
 
 
 class Registration(Section, kw_only=True):

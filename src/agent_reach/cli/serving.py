@@ -70,11 +70,16 @@ async def _supervise(gateway: "Gateway", host: str | None, port: int | None, arg
 
 @contextmanager
 def _served(gateway: "Gateway", url: str, grpc: str | None, count: int) -> Iterator[None]:
+    from ..access.authenticator import operator_key_file
     from .running import announced
 
     with announced(gateway.config, url):
         others = f"MCP: {url}/mcp" + (f", gRPC: {grpc}" if grpc else "")
-        click.echo(f"Agent-Reach serves {count} tools at {url} ({others})")
+        key = operator_key_file(gateway.config) or "AGENT_REACH_OPERATOR_KEY"
+        click.echo(
+            f"Agent-Reach serves {count} tools at {url} ({others})\n"
+            f"The dashboard is at {url}/ui, and its operator key is in {key}"
+        )
         yield
 
 

@@ -29,6 +29,7 @@ class Board(ABC):
     def __init__(self) -> None:
         self.members = 1
         self.reachable_since = -inf  # infinite while it is cut off
+        self.trouble = ""  # why it was last cut off
         self.on_message: Callable[[bytes], None] = lambda _: None
         self.on_return: Callable[[], None] = lambda: None  # messages may have been missed
 

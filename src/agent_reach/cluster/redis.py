@@ -56,14 +56,13 @@ class RedisBoard(Board):
         await self._tried.wait()
 
     async def _stay_connected(self, id: str) -> None:
-        said = ""
         while True:
             try:
                 await self._connected(id)
             except Exception as error:
-                if (reason := _describe(error)) != said or self._redis:
+                if (reason := _describe(error)) != self.trouble or self._redis:
                     log.error("Redis can't be used, so limits are this process's own for now: %s", reason)
-                said = reason
+                self.trouble = reason
             self._redis, self.reachable_since = None, inf
             self._tried.set()
             await asyncio.sleep(_RETRY_S)

@@ -101,6 +101,10 @@ class Secrets(Scrubber):
     def in_use(self) -> bool:
         return bool(self._known)
 
+    @property
+    def known(self) -> list[Secret]:
+        return list(self._known.values())
+
     def unavailable(self) -> list[str]:
         """It blocks, so it is for the start."""
         reasons = []

@@ -104,6 +104,10 @@ class HttpClient:
             connection.resume()
             self._release(connection)
 
+    async def knock(self, timeout_s: float) -> None:
+        """Opens a connection, with its TLS, and sends nothing. Raises `TransportFailure`."""
+        (await self._dial(timeout_s)).abort()
+
     def _serialise(self, request: HttpRequest) -> bytes:
         headers, body = request.headers, request.body
         if not headers:

@@ -1,4 +1,4 @@
-"""Keeps the figures by which a canary is compared with its stable version."""
+"""Adds to the roll-ups the figures by which a canary is compared with its stable version."""
 
 from time import monotonic
 
@@ -12,14 +12,18 @@ from .stage import Services, Stage
 def stage(tool: Tool, services: Services) -> Stage | None:
     if not tool.canaries and not tool.spec.canary:
         return None
-    track = services.tracks[tool.revision]
+    journal, contender = services.recorder.journal, tool.contender
 
     def wrap(inner: Handler) -> Handler:
         async def measure(request: InvocationRequest) -> InvocationResponse:
             response = await inner(request)
-            if not response.replayed and not (response.error and response.error.layer == "policy"):
-                now = monotonic()
-                track.add(now, response.status == "succeeded", (now - request.started) * 1000)
+            error = response.error
+            if (
+                not response.replayed
+                and response.status != "pending"
+                and not (error and error.layer == "policy")
+            ):
+                journal.noted.add_version(contender, response.status, (monotonic() - request.started) * 1000)
             return response
 
         return measure

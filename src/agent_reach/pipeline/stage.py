@@ -59,8 +59,7 @@ class Services:
     records: Records
     rules: Sequence[Rule] = ()
     on_trip: list[Callable[[Adapter, Instance], None]] = field(default_factory=list)  # of a breaker
-    # By a tool's revision: for comparing versions, and for weighing a policy's targets.
-    tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(lambda: Track(2000)))
+    # By a tool's revision, for weighing a policy's targets.
     policy_tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(lambda: Track(100)))
     # How each step of a fallback or a policy ended: by the call, the target and the code or status.
     counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)

@@ -110,6 +110,11 @@ class Tool:
         }
         return digest((self.effect,), canonical([keys, where])).hex()[:16]
 
+    @property
+    def contender(self) -> str:
+        """The name of its figures while a canary is on trial. They start anew when it is changed."""
+        return f"{self.revision} {'canary' if self.spec.canary else 'stable'}"
+
     def identify(self, caller: Caller, user: str | None, arguments: Any) -> tuple[bytes, bytes]:
         """A call's fingerprint, and what its twins share. An action differs from a tool of its name."""
         labels = (caller.family, user, self.name, "action" if self.built_in else "tool")

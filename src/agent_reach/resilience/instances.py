@@ -18,6 +18,8 @@ class Instance:
     def __init__(self, id: str, weight: int, settings: BackendSettings, channel: Any = None) -> None:
         self.id = id
         self.channel = channel  # the adapter's way to it
+        self.url = ""  # of one that speaks HTTP or gRPC
+        self.address: str | None = None  # dialled in place of the URL's host
         self.full_weight = weight
         self.breaker = Breaker(settings.breaker)
         self.bulkhead = Bulkhead(settings.max_concurrency, settings.max_queue)

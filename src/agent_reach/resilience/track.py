@@ -1,17 +1,8 @@
 """How a target has been doing lately."""
 
 from collections import deque
-from typing import NamedTuple
 
 _HOUR_S = 3600
-
-
-class Figures(NamedTuple):
-    calls: int
-    success_rate: float
-    p50_ms: float
-    p95_ms: float
-    p99_ms: float
 
 
 class Track:
@@ -41,14 +32,3 @@ class Track:
             self._drop_oldest()
         count = len(self._calls)
         return (count, self._successes / count, self._total_ms / count) if count else (0, 1.0, 0.0)
-
-    def samples(self, now: float) -> list[tuple[bool, float]]:
-        self.recent(now)
-        return [(succeeded, ms) for _, succeeded, ms in self._calls]
-
-
-def figures_of(samples: list[tuple[bool, float]]) -> Figures | None:
-    if not (count := len(samples)):
-        return None
-    times, successes = sorted(ms for _, ms in samples), sum(succeeded for succeeded, _ in samples)
-    return Figures(count, successes / count, *(times[int(count * q)] for q in (0.5, 0.95, 0.99)))

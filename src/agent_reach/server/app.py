@@ -11,6 +11,7 @@ from .actions import ActionRoutes
 from .audit import Auditor
 from .calls import CallRoutes
 from .connect import ConnectRoutes
+from .dashboard import Dashboard
 from .events import EventRoutes
 from .exchange import BodyTooLarge, Exchange, Reply, answer
 from .federation import FederationRoutes
@@ -50,7 +51,8 @@ class App:
             from .a2a.endpoint import A2aEndpoint
 
             others += A2aEndpoint(gateway, authenticator, a2a).routes
-        self.router = Router([*self._rest, *others])
+        self.dashboard = Dashboard(gateway, authenticator, self._auditor, self._rest)
+        self.router = Router([*self._rest, *others, *self.dashboard.routes])
 
     async def serve(self, exchange: Exchange) -> Reply | None:
         try:

@@ -1,5 +1,7 @@
 """Enters operators' requests in the audit log, and serves the log."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 
 from msgspec import Struct
@@ -23,6 +25,16 @@ class AuditList(Struct):
     entries: list[AuditEntry]
 
 
+@contextmanager
+def acting(exchange: Exchange, through: str) -> Iterator[None]:
+    """Gives the entries that are made inside their origin."""
+    token = origin.set(f"{through} from {exchange.connection.client}")
+    try:
+        yield
+    finally:
+        origin.reset(token)
+
+
 class Auditor:
     def __init__(self, audit: AuditLog) -> None:
         self._audit = audit
@@ -31,22 +43,25 @@ class Auditor:
             Route("GET", "/v1/audit", "operator", self._newest, "Operators' actions.", reply=AuditList)
         ]
 
-    async def serve(self, exchange: Exchange, route: Route, parameters: tuple[str, ...]) -> Reply | None:
-        """Any route by which an operator can change something is entered, without having to ask for it."""
-        token = origin.set(f"operator key from {exchange.connection.client}")
+    async def serve(
+        self, exchange: Exchange, route: Route, parameters: tuple[str, ...], by: str = ""
+    ) -> Reply | None:
+        """Any route by which an operator can change something is entered, without having to ask for it.
+        `by` names one who acts through the dashboard."""
         try:
-            if route.method == "GET" or route.audits_itself:
-                return await route.handler(exchange, *parameters)
-            async with self._audit.action(f"{route.method} {route.path}", "/".join(parameters)) as entry:
-                reply = await route.handler(exchange, *parameters)
-                if reply and reply.status >= 400:
-                    entry.outcome = f"HTTP {reply.status}"
-                return reply
+            with acting(exchange, "dashboard" if by else "operator key"):
+                if route.method == "GET" or route.audits_itself:
+                    return await route.handler(exchange, *parameters)
+                async with self._audit.action(
+                    f"{route.method} {route.path}", "/".join(parameters), by=by
+                ) as entry:
+                    reply = await route.handler(exchange, *parameters)
+                    if reply and reply.status >= 400:
+                        entry.outcome = f"HTTP {reply.status}"
+                    return reply
         except StoreUnavailable as error:
             message = f"Nothing was done, because the audit log can't be used ({error}). Mend that first."
             return answer(stamped(failure("store_unavailable", message, retryable=True)))
-        finally:
-            origin.reset(token)
 
     async def refused(
         self, exchange: Exchange, route: Route, parameters: tuple[str, ...], by: Caller
@@ -55,15 +70,13 @@ class Auditor:
         if self._refusals.wait(monotonic()):
             return
         self._refusals.take()
-        token = origin.set(f"caller's credential from {exchange.connection.client}")
         action = self._audit.action(f"{route.method} {route.path}", "/".join(parameters), by=by.name)
-        try:
+        with (
+            acting(exchange, "caller's credential"),
+            suppress(StoreUnavailable),
+        ):  # it is refused all the same
             async with action as entry:
                 entry.outcome = "forbidden"
-        except StoreUnavailable:
-            pass  # it is refused all the same
-        finally:
-            origin.reset(token)
 
     async def _newest(self, exchange: Exchange) -> Reply:
         query = parsed(exchange.query(), AuditQuery, strict=False)

@@ -76,6 +76,7 @@ async def listen(
             app.close()
             closing = connections.close(settings.shutdown_timeout_ms / 1000)
             await asyncio.gather(closing, *([grpc.close()] if grpc else []))
+            await app.dashboard.close()
             for chore in chores:
                 chore.cancel()
             await asyncio.wait(chores)

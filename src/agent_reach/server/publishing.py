@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -13,10 +14,12 @@ from ..config.tool import ToolKeys
 from ..core.calls import stamped
 from ..core.jsontext import encode
 from ..core.nearest import did_you_mean
-from ..core.response import InvocationResponse, failure
+from ..core.response import CallFailed, InvocationResponse, failure
 from ..gateway import Gateway
-from ..resilience.track import figures_of
+from ..health import ROLL_UP
+from ..insights.canaries import compare
 from ..store.database import InDoubt, StoreUnavailable
+from ..telemetry.figures import Figures
 from .exchange import Exchange, Reply, answer
 from .rest import body_as
 from .routes import Route
@@ -30,7 +33,7 @@ class PublishingRoutes:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._reloader = gateway.reloader
-        gateway.cluster.on("routing", self._own_figures)
+        gateway.cluster.on("steps", lambda _: list(gateway.counts.items()))
         tool = "/v1/tools/{name}"
         self.routes = [
             Route(
@@ -127,37 +130,21 @@ class PublishingRoutes:
             200, encode(self._status() | {"revisions": await asyncio.to_thread(self._reloader.history)})
         )
 
-    def _own_figures(self, _: None) -> dict[str, Any]:
-        gateway, now = self._gateway, monotonic()
-        compared = (
-            version for tool in gateway.registry.tools if tool.canaries for version in (tool, *tool.canaries)
-        )
-        return {
-            "versions": {v.revision: gateway.tracks[v.revision].samples(now) for v in compared},
-            "steps": list(gateway.counts.items()),
-        }
-
     async def routing(self, exchange: Exchange) -> Reply:
-        processes = await self._gateway.cluster.ask_all("routing")
         gateway, now, steps = self._gateway, monotonic(), Counter[tuple[str, ...]]()
-        for process in processes:
-            steps.update({tuple(step): count for step, count in process["steps"]})
-
-        def figures(version: Any) -> dict[str, Any]:
-            measured = figures_of([s for p in processes for s in p["versions"].get(version.revision, ())])
-            return {"version": version.spec.version, **(measured._asdict() if measured else {"calls": 0})}
-
+        for counts in await gateway.cluster.ask_all("steps"):
+            steps.update({tuple(step): count for step, count in counts})
+        figures = Figures()
+        with suppress(CallFailed):  # the instances matter most when the store is down
+            await gateway.cluster.ask_all(ROLL_UP)
+            figures = (await gateway.records.rollup(3600)).figures
         report = {
             "instances": {
                 name: [{"id": i.id, "weight": i.weight, "state": i.state(now)} for i in backend.instances]
                 for name, backend in gateway.backends.items()
                 if backend.instances is not None
             },
-            "canaries": [
-                {"tool": tool.name, "stable": figures(tool), "canary": figures(canary)}
-                for tool in gateway.registry.tools
-                for canary in tool.canaries
-            ],
+            "canaries": compare(figures, gateway.registry),
             "steps": [
                 {"call": call, "target": target, "outcome": outcome, "count": count}
                 for (call, target, outcome), count in sorted(steps.items())

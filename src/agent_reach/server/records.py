@@ -1,10 +1,12 @@
 """The routes for records and their figures."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from ..core.jsontext import encode
 from ..core.response import CallFailed
+from ..doctor.finding import Diagnosis
 from ..gateway import Gateway
 from ..insights.report import Insights
 from ..telemetry.records import RecordPage
@@ -19,7 +21,16 @@ class RecordRoutes:
             _query("/v1/records", gateway.records.search, "Search the records of calls.", RecordPage),
             _query("/v1/stats", gateway.records.stats, "The reach rate, and figures by tool.", Stats),
             _query("/v1/insights", gateway.insights, "What the records suggest.", Insights),
+            _query(
+                "/v1/doctor", partial(_examine, gateway), "Checks, and the causes of symptoms.", Diagnosis
+            ),
         ]
+
+
+async def _examine(gateway: Gateway, /, **query: object) -> Diagnosis:
+    from ..doctor.examination import examine
+
+    return await examine(gateway, query)
 
 
 def _query(path: str, ask: Callable[..., Awaitable[Any]], summary: str, reply: type) -> Route:

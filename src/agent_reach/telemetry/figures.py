@@ -21,7 +21,7 @@ _DECADE = (100, 112, 125, 140, 160, 180, 200, 225, 250, 280, 315, 355, 400, 450,
 EDGES_MS = [step * 10**power / 10_000 for power in range(10) for step in _DECADE]
 
 # Callers choose some of these names, so each table has a bound.
-_MOST = {"tools": 10_000, "models": 100, "callers": 1_000}
+_MOST = {"tools": 10_000, "models": 100, "callers": 1_000, "versions": 1_000}
 _MOST_COUNTED = 2_000
 
 _UNTIMED = {name for name, code in CODES.items() if code.layer != "dispatch"} | {"circuit_open"}
@@ -54,7 +54,7 @@ class Tally(Struct, omit_defaults=True):
 
 class Figures(Struct, omit_defaults=True):
     total: Tally = field(default_factory=Tally)
-    tallies: dict[str, dict[str, Tally]] = {}  # by tools, models and callers
+    tallies: dict[str, dict[str, Tally]] = {}  # by tools, models, callers, and versions on trial
     counts: dict[str, dict[str, int]] = {}  # by topic, then by a JSON list of labels
 
     def tally(self, table: str, name: str) -> Tally:
@@ -111,6 +111,9 @@ class Figures(Struct, omit_defaults=True):
 
     def _of_agent(self, caller: str, model: str | None) -> tuple[Tally, ...]:
         return self.total, self.tally("callers", caller), self.tally("models", model or "")
+
+    def add_version(self, contender: str, status: str, ms: float) -> None:
+        self.tally("versions", contender).add(Tally({status: 1}, direct={_bin_of(ms): 1}))
 
     def add_notes(self, record: Record, tool: str, *, hurried: bool) -> None:
         """What only some calls have."""

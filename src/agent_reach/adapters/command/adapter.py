@@ -4,7 +4,7 @@ import asyncio
 import errno
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from ...config.load import Config
@@ -21,6 +21,7 @@ from ...mapping.selector import MISSING
 from ...mapping.template import Template, check_names
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
+from ..examining import WAIT_S, Check
 from ..framing import Broken, Framing, Reading, checked, stream_settings
 from ..http.content import Malformed, read_content
 from ..programs import Program
@@ -52,6 +53,10 @@ class CommandAdapter(Adapter):
 
     def default_timeout_ms(self, effect: Effect) -> int:
         return 60_000
+
+    async def examine(self, instance: Instance) -> AsyncIterator[Check]:
+        await self._program.prepare(WAIT_S)
+        yield Check("reachability", True, f"The program {self._words[0]} is there. It was not run.")
 
     def bind(self, tool: Binding) -> Sender:
         parsed = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None

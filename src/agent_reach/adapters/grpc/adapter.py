@@ -1,5 +1,6 @@
 """Calls a method of a gRPC backend. Instances, credentials and headers are as for HTTP."""
 
+from collections.abc import AsyncIterator
 from functools import partial
 from time import monotonic
 from urllib.parse import quote, urlsplit
@@ -21,6 +22,7 @@ from ...net.addresses import origin_of
 from ...net.message import HttpRequest, TransportFailure
 from ...resilience.instances import Instance
 from ..base import Binding, Sender
+from ..examining import WAIT_S, Check, look_up
 from ..fleet import HealthCheck, Registration
 from ..http.adapter import HttpAdapter
 from ..http.judge import judge_failure
@@ -98,6 +100,14 @@ class GrpcAdapter(HttpAdapter):
         except AioRpcError as error:
             return error.code().name in ("UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED")
         return bool(reply and reply.status == HealthCheckResponse.SERVING)
+
+    async def examine(self, instance: Instance) -> AsyncIterator[Check]:
+        yield await look_up(self.guard, origin_of(instance.url), instance.address)
+        await instance.channel.first.channel(WAIT_S)
+        if await self.probe(instance, self._settings.health_check or ServiceCheck()):
+            yield Check("reachability", True, "It answers gRPC.")
+        else:
+            yield Check("reachability", False, "Its health service says that it is not serving.", "Mend it.")
 
     async def start(self) -> None:
         await self._discovery.start()

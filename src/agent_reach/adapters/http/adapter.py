@@ -1,9 +1,8 @@
 """Sends a tool's request to an HTTP backend."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from time import monotonic
 from typing import Any, ClassVar
-from urllib.parse import quote
 
 from ...config.load import Config
 from ...config.source import Source, SpecError, under
@@ -14,14 +13,17 @@ from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
 from ...credentials.http import Credential, Signer
 from ...credentials.scrubber import SCRUBBED, Scrubber
+from ...net.addresses import origin_of
 from ...net.client import HttpClient
-from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
+from ...net.message import HttpReply, HttpRequest, TransportFailure
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
+from ..examining import Check, look_up
 from ..fleet import Fleet, HealthCheck, NotAllowed, Registration
 from ..framing import Reading, stream_settings
 from . import accepted, wire
 from .content import Malformed, read_content
+from .examining import examine_http
 from .forwarding import Forwarding
 from .judge import judge_failure, judge_status
 from .redirects import REDIRECTS, Redirects
@@ -82,7 +84,12 @@ class HttpAdapter(Adapter):
         id = f"{target.url} at {target.address}" if target.address else target.url
         if any(instance.id == id for instance in self.instances or ()):
             raise SpecError("This instance is listed twice. Remove one, and use `weight`.")
-        self.instances = [*(self.instances or ()), self._instance(id, target)]
+        self.instances = [*(self.instances or ()), self._opened(id, target)]
+
+    def _opened(self, id: str, target: InstanceSettings) -> Instance:
+        instance = self._instance(id, target)
+        instance.url, instance.address = target.url, target.address
+        return instance
 
     def _instance(self, id: str, target: InstanceSettings) -> Instance:
         target.check()
@@ -98,20 +105,27 @@ class HttpAdapter(Adapter):
         check_url(registration.url)
         if refusal := self.guard.refusal(registration.url):
             raise NotAllowed(f"{self._label} takes no instance there: {refusal}.")
-        return self._instance(id, InstanceSettings(url=registration.url, weight=registration.weight))
+        return self._opened(id, InstanceSettings(url=registration.url, weight=registration.weight))
 
     def close_instance(self, instance: Instance) -> None:
         instance.channel.retire()
 
     async def probe(self, instance: Instance, check: HealthCheck) -> bool:
         """It carries no credential: a service that asks for one has at least answered."""
-        path, _, query = quote(check.path, URL_SYNTAX).partition("?")
-        request = HttpRequest("GET", f"/{path.lstrip('/')}", [query] if query else [])
         try:
-            reply = await instance.channel.send(request, check.timeout_ms / 1000, 2**16, is_write=True)
+            reply = await instance.channel.send(
+                check.request(), check.timeout_ms / 1000, 2**16, is_write=True
+            )
         except TransportFailure:
             return False
         return bool(reply.status < 400 or reply.status in (401, 403))
+
+    async def examine(self, instance: Instance) -> AsyncIterator[Check]:
+        yield await look_up(self.guard, origin_of(instance.url), instance.address)
+        # A user's token serves that user's calls only.
+        sign = None if self.oauth and self.oauth.per_user else self.sign
+        async for check in examine_http(instance.channel, self._settings.health_check, sign, self.home):
+            yield check
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         return "read" if method_of(spec) in ("GET", "HEAD") else "write"

@@ -1,6 +1,8 @@
 """Sends calls, and the other requests of MCP, to a server."""
 
 import asyncio
+import re
+from collections.abc import AsyncIterator
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -17,10 +19,13 @@ from ...core.response import InvocationResponse
 from ...core.state import STORED_KEYS_FILE
 from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable
+from ...net.addresses import origin_of
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
+from ..examining import WAIT_S, Check, look_up
 from ..importing import reshapes
 from .catalog import Catalog
+from .endpoint import Endpoint
 from .handshake import Connector
 from .headers import mirrors
 from .link import Call, Failed, Notice, log
@@ -156,6 +161,21 @@ class McpAdapter(Adapter):
                 return entries
             cursors.add(cursor)
             params = {"cursor": cursor}
+
+    async def examine(self, instance: Instance) -> AsyncIterator[Check]:
+        if isinstance(place := self._connector.place, Endpoint):
+            yield await look_up(place.guard, origin_of(await place.locate()))
+        try:
+            await self.request(self.home, Call("tools/list", {}, 3 * WAIT_S))
+        except RpcError:
+            pass  # an answer, from a server that has no tools
+        except (Failed, Unanswered) as error:
+            if re.search(r"HTTP 40[13]\b", str(error)):
+                yield Check("credentials", False, str(error), "Renew the secret, or correct `credential`.")
+            else:
+                yield Check("reachability", False, str(error), "Start it, or correct its `url` or `command`.")
+            return
+        yield Check("reachability", True, "It answers MCP.")
 
     async def watch(self, owner: Owner, uri: str, watcher: Notice) -> None:
         """Follows a resource until cancelled. Raises if it can't begin; later it outlasts any restart."""

@@ -30,7 +30,7 @@ class Endpoint:
         self._settings = settings
         self._backend = backend
         self._client: HttpClient | None = None
-        self._guard = backend.outbound.backend_guard(
+        self.guard = backend.outbound.backend_guard(
             backend.name, settings.allow_hosts, settings.tls, backend.secrets
         )
         self.home = "/"
@@ -48,7 +48,7 @@ class Endpoint:
         if settings.credential:
             with under("credential"):
                 server = settings.url or "", self.locate
-                self._credential = backend.credential(settings.credential, self._guard, server)
+                self._credential = backend.credential(settings.credential, self.guard, server)
 
     async def locate(self) -> str:
         """The configured URL, whose path and query are then `home`. Raises `SecretUnavailable`."""
@@ -60,9 +60,9 @@ class Endpoint:
                 raise SecretUnavailable(f"The secret {self._settings.url} is not an HTTP URL.") from None
             parts = urlsplit(url)
             self._origin = f"{parts.scheme}://{parts.netloc}"
-            self._guard.declare(self._origin)
+            self.guard.declare(self._origin)
             self._client = HttpClient(
-                self._origin, self._guard, connect_timeout_s=self._settings.connect_timeout_ms / 1000
+                self._origin, self.guard, connect_timeout_s=self._settings.connect_timeout_ms / 1000
             )
             if url is not self._url:  # a server may echo the secret part alone
                 for piece in (*parts.path.split("/"), *(value for _, value in parse_qsl(parts.query))):

@@ -45,7 +45,7 @@ class Connector:
         self._settings = settings
         self._backend = backend
         self._on_list_change = on_list_change
-        self._place = Program(settings, backend, folder) if settings.command else Endpoint(settings, backend)
+        self.place = Program(settings, backend, folder) if settings.command else Endpoint(settings, backend)
         self.per_user = bool(backend.oauth and backend.oauth.per_user)
         if self.per_user and settings.shared:
             raise SpecError("Users with their own accounts can't share a session. Remove it.", "shared")
@@ -53,8 +53,8 @@ class Connector:
 
     async def prepare(self, owner: Owner, wait_s: float) -> None:
         """Raises `SecretUnavailable` before anything is sent, if this owner's credential can't be had."""
-        if isinstance(self._place, Endpoint):
-            await self._place.sign(HttpRequest("POST", ""), owner, wait_s)
+        if isinstance(self.place, Endpoint):
+            await self.place.sign(HttpRequest("POST", ""), owner, wait_s)
 
     async def connect(self, owner: Owner) -> Session:
         """Raises `Unstarted`."""
@@ -86,8 +86,8 @@ class Connector:
         raise Unstarted(message, links[-1] if links else None, code)
 
     async def _find(self, links: list[Link], owner: Owner) -> Session:
-        if isinstance(self._place, Endpoint):
-            await self._place.locate()
+        if isinstance(self.place, Endpoint):
+            await self.place.locate()
             await self.prepare(owner, FOREVER_S)
 
         async def attempt(sse: bool, revision: str) -> Session:
@@ -103,7 +103,7 @@ class Connector:
         try:
             return await attempt(sse, revision)
         except Failed as failed:
-            if isinstance(self._place, Program):
+            if isinstance(self.place, Program):
                 if revision == "auto" and links[-1].ended.is_set():
                     await links[-1].close()  # some servers exit on a first request that they don't know
                     return await attempt(False, "handshake")
@@ -113,13 +113,13 @@ class Connector:
             raise
 
     def _link(self, sse: bool) -> Link:
-        if isinstance(self._place, Program):
-            return ChildLink(self._backend, self._place)
-        return (SseLink if sse else StreamableLink)(self._backend, self._place)
+        if isinstance(self.place, Program):
+            return ChildLink(self._backend, self.place)
+        return (SseLink if sse else StreamableLink)(self._backend, self.place)
 
     async def close(self) -> None:
-        if isinstance(self._place, Endpoint):
-            await self._place.close()
+        if isinstance(self.place, Endpoint):
+            await self.place.close()
 
 
 async def _negotiate(session: Session, revision: str) -> None:

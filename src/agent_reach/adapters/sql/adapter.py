@@ -1,6 +1,8 @@
 """Runs a tool's statement, or a caller's own, on a database."""
 
 import asyncio
+import re
+from collections.abc import AsyncIterator
 from functools import partial
 from importlib import import_module
 from time import monotonic
@@ -17,6 +19,7 @@ from ...net.addresses import Origin
 from ...net.message import TransportFailure
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
+from ..examining import WAIT_S, Check, look_up
 from ..http.judge import judge_failure
 from ..importing import Importer
 from ..programs import is_reference
@@ -27,6 +30,7 @@ from .settings import Engine, RequestSettings, SqlSettings, Target, parse_url
 from .statement import Statement, Unrunnable, parse
 
 _MAX_ROWS, _MAX_FREE_FORM_ROWS = 100_000, 1_000
+_IS_REFUSED_LOGIN = re.compile(r"password|access denied|role .* does not exist", re.I).search
 _KEY = "call_id"  # the parameter through which a keyed tool's statement gets its key
 
 
@@ -165,6 +169,26 @@ class SqlAdapter(Adapter):
                 raise TransportFailure(session.words(session.trouble(error).message), sent=False) from None
             raise
         return session
+
+    async def examine(self, instance: Instance) -> AsyncIterator[Check]:
+        target, until = await self._locate(WAIT_S), monotonic() + 2 * WAIT_S
+        if target.host and "socket" not in target.options:
+            self._guard.declare_origin(origin := Origin(target.engine, target.host, target.port))
+            yield await look_up(self._guard, origin)
+        assert self._kind is not None
+        statement = parse(target.engine, self._kind.catalog, True)
+        job = Job({"table": ""}, True, False, 1, self.limits.reply_bytes, until, until)
+        try:
+            verdict = await self._pool.run(partial(self._connect, until), statement, job, until)
+        except TransportFailure as failure:
+            if not _IS_REFUSED_LOGIN(str(failure)):
+                raise
+            yield Check(
+                "credentials", False, f"It refuses the login: {failure}.", "Correct the user or password."
+            )
+        else:
+            said = verdict.error.message if verdict.error else "It takes the login, and answers a query."
+            yield Check("reachability", verdict.ok, said, "Mend the database, or correct its URL.")
 
     async def close(self) -> None:
         await self._pool.close()

@@ -1,0 +1,1 @@
+"""`agent-reach doctor`: checks of what the gateway depends on, and causes for what the records show."""

@@ -1,0 +1,76 @@
+"""A write took effect twice: nothing guards it, or its calls bring new keys or a throwaway field."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Hashable
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from ..registry.tool import Tool
+from ..telemetry.view import RecordView
+from .case import Case, calls_in, gap_ms, grouped, ids, request_of
+from .finding import Finding, counted
+
+TOPIC = "duplicates"
+
+_is_throwaway = re.compile(
+    r"(.*[_-])?(nonce|uuid|timestamp|(request|trace|message)[_-]?id|(sent|requested)[_-]?at)", re.I
+).fullmatch
+
+
+async def duplicates(case: Case) -> AsyncIterator[Finding]:
+    window_ms = case.gateway.config.settings.ledger.twin_window_ms
+    for tool, tally in case.suspects(lambda tool, tally: calls_in(tally) * (tool.on_repeat != "free")):
+        records = await case.records(tool=tool.name)
+        # A flow's steps are left out: its own call shows whether it was repeated.
+        sent = [r for r in records if r.side_effect != "none" and not (r.replayed or r.parent_id)]
+        sent = list({record.call_id: record for record in sent}.values())  # a held call has two records
+        if pairs := _repeats(sent, request_of, window_ms):
+            yield _explain(_found(tool, pairs, "the same arguments"), tool)
+        elif (pairs := _repeats(sent, _lasting_request, window_ms)) and not tool.spec.identity_fields:
+            names = list(pairs[-1][0].arguments)
+            varying, rest = ([n for n in names if bool(_is_throwaway(n)) is kind] for kind in (True, False))
+            finding = _found(tool, pairs, f"arguments that differ only in {', '.join(varying)}")
+            finding.cause = "A field that is new each time makes a repeat look like another call."
+            yield finding.mended_by(
+                f"Set identity_fields: [{', '.join(rest)}].", tool.source, "identity_fields"
+            )
+        elif stopped := calls_in(tally, "possible_duplicate"):
+            yield Finding("ok", TOPIC, tool.name, f"The ledger stopped {counted(stopped, 'repeat')}.")
+
+
+def _lasting_request(record: RecordView) -> Hashable | None:
+    given = record.arguments if type(record.arguments) is dict else {}
+    kept = {name: value for name, value in given.items() if not _is_throwaway(name)}
+    return request_of(replace(record, arguments=kept)) if kept else None
+
+
+def _repeats(
+    sent: list[RecordView], key: Callable[[RecordView], Hashable | None], window_ms: int
+) -> list[tuple[RecordView, RecordView]]:
+    pairs = (pair for same in grouped(sent, key).values() for pair in pairwise(same))
+    # One whose outcome was unknown, and which turned out to have had no effect, was rightly made again.
+    return [(a, b) for a, b in pairs if gap_ms(a, b) <= window_ms and a.status_now != "failed"]
+
+
+def _found(tool: Tool, pairs: list[tuple[RecordView, RecordView]], alike: str) -> Finding:
+    first, second = pairs[-1]
+    evidence = [
+        f"{counted(len(pairs), 'write')} went out again, for the same caller and user, with {alike}.",
+        f"The last came from {second.caller}, {gap_ms(first, second) / 1000:g} s after its twin.",
+    ]
+    return Finding("problem", TOPIC, tool.name, "", evidence, ids(pairs[-1]))
+
+
+def _explain(finding: Finding, tool: Tool) -> Finding:
+    if tool.spec.on_repeat == "allow":
+        finding.level, finding.cause = "warning", "The tool allows repeats."
+        return finding.mended_by("If they do harm, set on_repeat: confirm.", tool.source, "on_repeat")
+    if tool.on_repeat == "allow":
+        finding.cause = "The tool declares no effect, so an identical call is allowed to run again."
+        return finding.mended_by("Set effect: write. A repeat must then be confirmed.", tool.source, "effect")
+    finding.level = "warning"
+    finding.cause = (
+        "The caller said that each was a new call, with a new idempotency key or with `repeat_of`."
+    )
+    return finding.mended_by("If it meant to retry, have it keep one key for all the tries of an action.")

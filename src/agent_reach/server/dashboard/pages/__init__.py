@@ -1,0 +1,39 @@
+"""Each page gathers what its template shows, by the gateway's own methods. None changes anything."""
+
+from ....calls import CallQuery
+from ....gateway import Gateway
+from ....store.database import StoreUnavailable
+from ..visit import Handler
+from . import calls, health, overview, queues, tools
+
+PAGES: dict[str, Handler] = {
+    "": overview.overview,
+    "insights": overview.insights,
+    "graph": overview.graph,
+    "calls": calls.search,
+    "call": calls.one,
+    "review": queues.review,
+    "flows": queues.flows,
+    "run": queues.run,
+    "events": queues.events,
+    "audit": queues.audit,
+    "tools": tools.every,
+    "tool": tools.one,
+    "backends": health.backends,
+    "doctor": health.doctor,
+}
+
+_MOST_COUNTED = 100
+
+
+async def waiting(gateway: Gateway) -> dict[str, int]:
+    """What waits for a person, by its page. A page is worth showing even where these can't be had."""
+    calls = await gateway.calls.newest(CallQuery(status="review", limit=_MOST_COUNTED))
+    try:
+        return {
+            "review": len(calls) if isinstance(calls, list) else 0,
+            "flows": (await gateway.runs.counts()).get("review", 0),
+            "events": 0,
+        }
+    except StoreUnavailable:
+        return {}
