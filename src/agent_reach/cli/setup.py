@@ -42,21 +42,36 @@ tools:
 
 
 @click.command()
-@click.option("--serve", is_flag=True, help="Keep running, and print how to connect an MCP client.")
+@click.option("--serve", is_flag=True, help="Keep running under scripted traffic, with the dashboard.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: a free one.")
 @click.option("--config", hidden=True, expose_value=False)
 @common.verbose_option
 def demo(serve: bool, port: int, verbose: bool) -> None:
     """See it work, with no key, model or network."""
     import asyncio
+    import json
 
+    from ..access.authenticator import operator_key, operator_key_file
+    from ..config.load import Config
     from ..demo.tour import run_demo
+    from .running import announced
     from .serving import on_stop_signal
 
-    async def until_stopped() -> None:
+    async def until_stopped(config: Config, url: str) -> None:
         stopping = asyncio.Event()
         on_stop_signal(stopping.set)
-        await stopping.wait()
+        # A key that the demo made ends with it. One from the environment may be a real gateway's too.
+        key = operator_key(config) if operator_key_file(config) else "the one in AGENT_REACH_OPERATOR_KEY"
+        snippet = {"mcpServers": {"agent-reach": {"type": "http", "url": f"{url}/mcp"}}}
+        with announced(config, url):
+            click.echo(
+                "\nStill serving, with scripted agents at work; Ctrl-C stops it.\n\n"
+                f"  Dashboard     {url}/ui/?window=15m\n"
+                f"  Operator key  {key}\n"
+                f"  Diagnosis     agent-reach doctor --config {config.source.file.path}\n\n"
+                f"Give this to an MCP client:\n\n{json.dumps(snippet, indent=2)}"
+            )
+            await stopping.wait()
 
     common.run(run_demo(port, verbose, until_stopped if serve else None))
 

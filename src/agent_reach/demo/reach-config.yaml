@@ -2,6 +2,15 @@ backends:
   shop:
     type: http
     url: SHOP_URL
+  # Only `demo --serve` calls these two.
+  warehouse:
+    type: http
+    instances: [{url: SHOP_URL/east}, {url: SHOP_URL/west}]
+    health_check: {path: /healthz, interval_ms: 5000}
+    breaker: {min_calls: 4, window_ms: 15000}
+  reviews:
+    type: http
+    url: SHOP_URL/reviews
 
 tools:
   - name: shop.get_product
@@ -51,7 +60,7 @@ tools:
     request: {method: POST, path: /orders}
 
   - name: shop.pay
-    description: Charge the customer's card. The service takes the money, then loses the connection.
+    description: Charge the customer's card. If the order's number ends in 7, the service takes the money, then loses the connection.
     backend: shop
     effect: write
     input_schema:
@@ -93,7 +102,7 @@ tools:
     request: {method: DELETE, path: "/redemptions/{id}"}
 
   - name: shop.ship
-    description: Send a reserved product. The service finds no carrier.
+    description: Send a reserved product. No carrier delivers to AQ.
     backend: shop
     effect: write
     input_schema:
@@ -103,6 +112,66 @@ tools:
         reservation: {type: integer}
         country: {type: string}
     request: {method: POST, path: /parcels}
+
+  - name: shop.refund_order
+    description: Pay an order back. Over 20.00, a person must approve.
+    backend: shop
+    effect: write
+    approval: cents > 2000
+    input_schema:
+      type: object
+      required: [order, cents]
+      properties:
+        order: {type: string, description: "The order's number, such as A-12."}
+        cents: {type: integer, minimum: 1}
+        reason: {type: string}
+    request: {method: POST, path: /refunds}
+
+  - name: shop.recommend
+    version: 1.0.0
+    description: Products that go with this one.
+    backend: shop
+    effect: read
+    input_schema: &sku
+      type: object
+      required: [sku]
+      properties:
+        sku: {type: string, description: "A product's SKU, such as TEA-1."}
+    request: {method: GET, path: /recommendations}
+
+  - name: shop.recommend
+    version: 2.0.0
+    canary: {percent: 40}
+    description: Products that go with this one. This version is quicker, and fails more often.
+    backend: shop
+    effect: read
+    input_schema: *sku
+    request: {method: GET, path: /v2/recommendations}
+
+  - name: warehouse.stock
+    description: How many are in stock. One of the two instances has outages.
+    backend: warehouse
+    effect: read
+    input_schema: *sku
+    request: {method: GET, path: /stock}
+
+  - name: reviews.summary
+    description: What buyers say of a product. The service sometimes hangs, and then the archive answers.
+    backend: reviews
+    effect: read
+    input_schema: *sku
+    request: {method: GET, path: /summary}
+    timeout_ms: 400
+    retry_policy: {max_retries: 0}
+    fallback: [reviews.archive]
+    cost: 0.002
+
+  - name: reviews.archive
+    description: Last night's summary of a product's reviews.
+    backend: reviews
+    effect: read
+    input_schema: *sku
+    request: {method: GET, path: /archive}
 
 flows:
   - name: shop.checkout

@@ -1,10 +1,13 @@
 """The scenes of the demo. Each is a real call, and the demo fails if one goes differently."""
 
+import asyncio
 import json
 import tempfile
 import textwrap
 import threading
+import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -12,13 +15,18 @@ from typing import Any
 import click
 
 from ..client import AsyncClient
+from ..config.load import Config
 from ..core.response import InvocationResponse
 from ..gateway import Gateway
 from ..server.listener import listen
 from .shop import Shop
+from .traffic import keep_busy
 
 
-async def run_demo(port: int, verbose: bool, keep_serving: Callable[[], Awaitable[None]] | None) -> None:
+async def run_demo(
+    port: int, verbose: bool, keep_serving: Callable[[Config, str], Awaitable[None]] | None
+) -> None:
+    """`keep_serving` takes the gateway's config and URL, and ends when the demo should."""
     with Shop() as shop, tempfile.TemporaryDirectory(prefix="agent-reach-demo-") as folder:
         threading.Thread(target=shop.serve_forever, args=(0.05,), daemon=True).start()
         config = _write_config(Path(folder), shop)
@@ -31,12 +39,17 @@ async def run_demo(port: int, verbose: bool, keep_serving: Callable[[], Awaitabl
                 click.echo(f"A shop service runs at {shop.url}, and Agent-Reach in front of it at {url}.")
                 await _Tour(client, shop).run()
                 if keep_serving:
-                    click.echo("\nStill serving; Ctrl-C stops it. Give this to an MCP client:\n")
-                    snippet = {"mcpServers": {"agent-reach": {"type": "http", "url": f"{url}/mcp"}}}
-                    click.echo(json.dumps(snippet, indent=2))
-                    await keep_serving()
+                    shop.opened = time.monotonic()
+                    agents = asyncio.create_task(keep_busy(client, gateway.calls.count_waiting))
+                    await keep_serving(gateway.config, url)
+                    agents.cancel()
+                    with suppress(asyncio.CancelledError):
+                        await agents
                 else:
-                    click.echo("\nNext: `agent-reach init` writes a config for a service of your own.")
+                    click.echo(
+                        "\nNext: `agent-reach demo --serve` shows the dashboard under traffic, and "
+                        "`agent-reach init` writes a config for a service of your own."
+                    )
         finally:
             shop.shutdown()
 
