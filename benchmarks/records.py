@@ -1,4 +1,4 @@
-"""Measures what recording adds to a call, and times each query on a million records.
+"""Measures what recording adds to a call, and times each query and page on a million records.
 
 The records go through the real recorder, under a clock that runs through a week: 200 tools, 10 callers,
 4 models, sessions of ten calls, and a trace on every third. Exits with 1 if a query takes 300 ms.
@@ -25,6 +25,7 @@ from agent_reach.core.jsontext import encode
 from agent_reach.telemetry.record import Correction, Record
 
 from .adapters import canned_server
+from .dashboard import page_ms
 from .reads import SCHEMA, book
 from .report import table
 
@@ -158,6 +159,7 @@ async def measure(options):
         async with gateway_in(f"{folder}/many", "http://127.0.0.1:1", store) as gateway:
             oldest = await fill(gateway, count)
             rows = [row async for row in query_ms(gateway, oldest)]
+            rows += [row async for row in page_ms(gateway, oldest)]
             stored = await gateway.records.read(
                 lambda connection: connection.execute("SELECT sum(size) FROM blocks").fetchone()[0]
             )
