@@ -232,9 +232,11 @@ class Gateway:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        await self.services.work.finish_adopted()
         give_up = monotonic() + self.config.settings.server.shutdown_timeout_ms / 1000
-        await self.events.finish(give_up - monotonic())
+        await self.events.finish(give_up - monotonic())  # while the queue still starts work
+        left_s = give_up - monotonic()
+        await self.services.work.finish_adopted()
+        give_up = monotonic() + left_s
         self._ledger.changes.closed = True
         await self.services.work.drain(give_up - monotonic())  # first, since its handlers make writes
         await self._keeper.close(give_up - monotonic())

@@ -8,7 +8,9 @@ import redis as redis_client
 import redis.asyncio as async_redis
 import trustme
 
-from .common import configured, running, to, until, write
+from agent_reach import EventBus
+
+from .common import configured, publisher, running, to, until, write
 from support.backend import eventually
 from support.gateways import cli
 from support.servers import Nats, Redis
@@ -164,3 +166,16 @@ def test_checking_a_config_stores_nothing(tmp_path, redis):
     )
     assert cli("check", cwd=tmp_path).returncode == 0
     assert not (tmp_path / ".reach/work.db").exists()
+
+
+@both
+async def test_a_loop_between_two_gateways_ends(tmp_path, kind):
+    def player(name, hears, says):
+        subscriptions = {"s": to("announce", hears)}
+        return node(tmp_path / name, server.url, publisher(event=says), subscriptions=subscriptions)
+
+    with kind() as server:
+        async with player("a", "Pong", "Ping") as (gateway, _), player("b", "Ping", "Pong") as (_, far):
+            await gateway.call("announce")
+            [letter] = await until(EventBus(gateway).dead_letters)
+            assert (letter.code, letter.type, await far.dead_letters()) == ("hop_limit", "Pong", [])

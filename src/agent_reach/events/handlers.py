@@ -55,6 +55,10 @@ class HandlerSubscriber(Subscriber):
         if self._line:
             self.width = _LINE_LENGTH
 
+    async def start(self) -> None:
+        if self._line:
+            await self._line.run(bool)
+
     async def deliver(self, event: Envelope, item: Item[Delivery]) -> Failure | Outcome | None:
         call = partial(self.handler, Event(event))
         try:

@@ -150,7 +150,7 @@ class DeadLetters:
         item.state = Delivery(state.event, spent_keys=state.spent_keys)
         row.status, row.attempts, row.expires, row.due = QUEUED, 0, NEVER, row.created
         if saved := await self._save(item):
-            self._work.expect(row.lane, 0)
+            await self._outbox.kind(_tag_in(item)).wake(item.id)  # so that a command runs it too
         return saved
 
     async def _drop(self, item: Item[Delivery]) -> bool:

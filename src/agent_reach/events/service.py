@@ -163,9 +163,12 @@ class Events:
                 return chosen
             if name:
                 raise ValueError(f"There is already a subscriber named {name!r}. Choose another name.")
-        self.outbox.add(HandlerSubscriber(chosen, patterns, settings, handler, home, lasts=bool(name)))
+        subscriber = HandlerSubscriber(chosen, patterns, settings, handler, home, lasts=bool(name))
+        self.outbox.add(subscriber)
         self.enrolling.start()
         await self.enrolling.renew()
+        # Python 3.12 starts no thread once a script has ended, which is when it drains. So start them now.
+        await asyncio.gather(subscriber.start(), self._services.work.table.get(""))
         return chosen
 
     async def unsubscribe(self, is_meant: Callable[[HandlerSubscriber], bool]) -> int:
