@@ -128,6 +128,41 @@ def test_a_timeout_is_two_to_three_times_the_p99(tmp_path, durations, cut_off, s
     assert [advice.suggested_ms in suggested for advice in found] == ([True] if suggested else [])
 
 
+@pytest.mark.parametrize(
+    ("keys", "durations", "suggested"),
+    [
+        ({}, [40] * 995 + [3000] * 5, {"timeout_ms": 3800}),
+        ({"method": "POST"}, [4] * 200, {"timeout_ms": 2000}),
+        ({"retry_policy": {"max_retries": 2}}, [4] * 200, {"timeout_ms": 100, "deadline_ms": 780}),
+        ({"timeout_ms": 500, "deadline_ms": 600}, [390] * 200, {"timeout_ms": 950, "deadline_ms": 2900}),
+    ],
+)
+def test_a_suggested_timeout_fails_no_call_that_succeeded(tmp_path, keys, durations, suggested):
+    figures = Figures()
+    figures.add_calls({("t", "c", None, "succeeded", None, False, True): durations})
+    [found] = timeouts(figures, embedded(tmp_path, "http://127.0.0.1:1", tool(**keys)).registry)
+    assert yaml.safe_load(found.yaml) == suggested
+
+
+async def test_no_alias_or_flow_does_what_an_agent_did_not_mean(tmp_path, backend):
+    library(backend)
+    tools = tool("get_order"), tool("create_invoice", "POST"), *LIBRARY
+    async with embedded(tmp_path, backend.url, *tools) as gateway:
+        for n in range(10):
+            for name in ("delete_order", "get_order", "cancel_invoice", "create_invoice"):
+                await gateway.call(name, {"id": n}, session_id=f"a{n}")
+            for name in ("fetch_order", "create_invoice_draft"):
+                await gateway.call(name)
+            books = (await gateway.call("lib.search", {"q": "emma"}, session_id=f"b{n}")).data["books"]
+            if n < 6:
+                await gateway.call("lib.reserve", books[0], session_id=f"b{n}")
+        found = await gateway.insights()
+    assert [alias.name for alias in found.aliases if alias.yaml] == ["fetch_order"] and len(
+        found.aliases
+    ) == 4
+    assert found.flows == [] and ("lib.search", 6) in [(edge.source, edge.feeds) for edge in found.graph]
+
+
 def test_over_rest_and_the_command_line(tmp_path, backend):
     env = {"AGENT_REACH_OPERATOR_KEY": "the-operator-key"}
     config = write_config(tmp_path, config_for(backend.url, tool(timeout_ms=600_000)))

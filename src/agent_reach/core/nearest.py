@@ -10,7 +10,7 @@ _ENOUGH = 55
 
 
 @lru_cache(2**15)
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     return _WORD_BREAK.sub(" ", name).lower()
 
 
@@ -18,8 +18,8 @@ def ranked(name: str, known: Iterable[str]) -> Iterator[str]:
     """The known names that resemble `name`, best first."""
     from rapidfuzz import fuzz, process
 
-    wanted, names = _words.__wrapped__(name[:200]), list(known)
-    words = [_words(candidate[:200]) for candidate in names]
+    wanted, names = words_of.__wrapped__(name[:200]), list(known)
+    words = [words_of(candidate[:200]) for candidate in names]
     # Spelling catches typos; shared words catch a dropped prefix or another word order.
     by_spelling = process.extract(wanted, words, scorer=fuzz.ratio, limit=None, score_cutoff=_ENOUGH)
     by_words = process.extract(

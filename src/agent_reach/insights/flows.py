@@ -30,7 +30,9 @@ def flows(graph: Graph, registry: Registry) -> Iterator[FlowAdvice]:
         first, second = registry.find(source), registry.find(target)
         # Where the place in the result varies, the model was choosing, and a flow can't do that for it.
         fed = {name: path for (path, name), count in pair.links.items() if count >= _ALWAYS * pair.feeds}
-        is_habit = pair.at_once >= max(_LEAST_TIMES, _LEAST_SHARE * graph.calls[source])
+        # A write that follows only sometimes was the model's decision, and a flow would always make it.
+        share = _LEAST_SHARE if second and second.effect == "read" else _ALWAYS
+        is_habit = pair.at_once >= max(_LEAST_TIMES, share * graph.calls[source])
         if (
             not (first and second and fed and is_habit)
             or first is second
@@ -45,6 +47,8 @@ def flows(graph: Graph, registry: Registry) -> Iterator[FlowAdvice]:
             f"After {pair.at_once} of {graph.calls[source]} calls of {source}, the next was {target}, with "
             f"{' and '.join(fed)} from its result. A flow would save the model a turn."
         )
+        if second.effect != "read":
+            advice += f" {target} is a write, which the flow makes whatever {source} answers."
         if first.effect != "read" and first.spec.compensation is None:
             advice += f" Give {source} a `compensation`, so that it is undone if {target} fails."
         yield FlowAdvice(source, target, pair.at_once, advice, as_yaml({"flows": [flow]}))

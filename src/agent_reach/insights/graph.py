@@ -101,7 +101,8 @@ def arguments_of(record: Record) -> dict[str, Any]:
 def _new_values(record: Record) -> dict[str, list[Path]]:
     """Where each value stands in a result. One that only echoes an argument was not learnt from it."""
     places: dict[str, list[Path]] = {}
-    if "data" not in record.incomplete:
+    is_preview = type(record.data) is dict and record.data.get("truncated") is True  # its paths are its own
+    if "data" not in record.incomplete and not is_preview:
         for path, value in _leaves(record.data):
             places.setdefault(str(value), []).append(path)
         for known in (MASK, "", *(value for _, value in _leaves(record.arguments))):
