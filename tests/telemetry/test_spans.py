@@ -17,6 +17,7 @@ from agent_reach import Client, Gateway
 from agent_reach.config.source import ConfigError
 
 from support.backend import Backend, echo, reply, wait_until
+from support.fronts import open_front
 from support.gateways import config_for, embedded, serve, tool, write_config
 
 UNSAMPLED = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-00"
@@ -128,6 +129,22 @@ def test_one_connected_trace_from_client_to_backend(tmp_path, backend, receiver,
     assert failed["server.port"] == backend.server_port
 
 
+def test_spans_over_mcp_have_the_attributes_of_its_conventions(tmp_path, backend, receiver):
+    backend.script("/t", reply({}, 404))
+    tools = tool(), tool("job", path="/job", background={"after_ms": 60_000})
+    config = write_config(tmp_path, config_for(backend.url, *tools, traces={"url": receiver.url}))
+    with open_front("mcp-2026", config) as front:
+        front.call("t", session_id='会话 "1"', traceparent=f"{UNSAMPLED[:-1]}1", tracestate='a=\\"')
+        front.call("job")
+    spans = list(spans_in(receiver.seen))
+    assert list(tree(spans)) == ["tools/call job", "  execute_tool job", "    call api"]
+    [failed] = [span for span in spans if span.name == "tools/call t"]
+    wanted = {"error.type": "tool_error", "agent_reach.code": "backend_error"}
+    wanted |= {"mcp.protocol.version": "2026-07-28", "gen_ai.conversation.id": '会话 "1"'}
+    assert facts(failed).items() >= wanted.items() and facts(failed)["jsonrpc.request.id"].isdigit()
+    assert failed.trace_state == 'a=\\"'
+
+
 async def test_sampling_is_the_callers_or_else_by_the_setting(tmp_path, backend, receiver):
     async with embedded(tmp_path, backend.url, tool(), traces={"url": receiver.url, "sample": 0}) as gateway:
         await gateway.call("t")
@@ -152,6 +169,14 @@ async def test_spans_wait_for_a_receiver_that_is_down(tmp_path, backend, receive
     assert receiver.seen[1].headers["x-key"] == "the-receivers-key"
 
 
+async def test_spans_that_are_refused_are_not_counted_as_lost_records(tmp_path, backend, receiver):
+    receiver.default = reply({}, 400)
+    async with embedded(tmp_path, backend.url, tool(), traces={"url": receiver.url}) as gateway:
+        await gateway.call("t")
+        await asyncio.to_thread(wait_until, lambda: not gateway.recorder.exporter.working)
+        assert (await gateway.records.stats()).records_shed == 0
+
+
 @pytest.mark.parametrize(
     ("traces", "advice"),
     [
@@ -169,11 +194,13 @@ def test_a_wrong_setting_names_its_fix(tmp_path, traces, advice):
 def test_the_log_has_one_line_for_each_call(tmp_path, backend, format):
     config = config_for(backend.url, tool(), logs={"format": format, "calls": True})
     with serve(write_config(tmp_path, config)) as server:
-        answer = server.invoke("t", {"q": "a value"}, user="安\nn")
+        answer = server.invoke("t", {"q": "a value"}, user="安\nn", model="\x9b2J\u2028\u202e\U000e0041")
         server.invoke("guess")
         first, second = [line for line in server.stderr().splitlines() if "call_id" in line]
     assert "a value" not in first and "tool_not_found" in second
+    assert first.isprintable()
     if format == "json":
+        assert json.loads(first)["model"] == "\x9b2J\u2028\u202e\U000e0041"
         wanted = {"level": "info", "trace_id": answer["trace_id"], "user": "安\nn", "status": "succeeded"}
         assert json.loads(first).items() >= wanted.items()
     else:

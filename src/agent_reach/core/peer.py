@@ -21,6 +21,10 @@ class Peer(ABC):
     progress_token: str | int | None
     takes_tasks = False  # it can be given a task in place of a result, and be asked through that
 
+    def rpc(self) -> tuple[str | int, str] | None:
+        """The id and the protocol version of its MCP request, for a span."""
+        return None
+
     @abstractmethod
     def notify(self, method: str, params: Json) -> None:
         """Never waits and never fails: a client that has gone misses it."""

@@ -27,7 +27,7 @@ class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         fields = getattr(record, "fields", {}).items()
         pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in fields)
-        return " ".join([super().formatMessage(record), *pairs])
+        return _harmless(" ".join([super().formatMessage(record), *pairs]))
 
 
 class _Json(logging.Formatter):
@@ -41,7 +41,14 @@ class _Json(logging.Formatter):
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
-        return json.dumps(line, ensure_ascii=False)
+        return _harmless(json.dumps(line, ensure_ascii=False))
+
+
+def _harmless(text: str) -> str:
+    """Text from a caller or a backend must not steer a terminal. JSON itself lets many such characters by."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
 
 
 def configure(settings: LogSettings) -> None:

@@ -55,14 +55,14 @@ class Exporter:
         if self._as_protobuf and not (find_spec("opentelemetry") and find_spec("opentelemetry.proto")):
             raise SpecError("Install Agent-Reach with the extra [otlp], or use http/json.", "protocol")
         self._resource = attributes({"service.name": settings.service_name, "service.version": __version__})
-        self._queue: list[Raw] = []
+        self._queue: list[str] = []
         self._sender: asyncio.Task[None] | None = None
 
     def add(self, record: Record, request: InvocationRequest, tool: Tool | None) -> None:
         if len(self._queue) >= _MOST_QUEUED:
             self._figures().count("shed", "spans", times=1 + len(record.attempts))
             return
-        self._queue += [Raw(encode(span)) for span in spans_of(record, request, tool)]
+        self._queue += spans_of(record, request, tool)
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._drain())
 
@@ -78,9 +78,10 @@ class Exporter:
             else:
                 pause = min(pause * 2, _MAX_PAUSE_S)
 
-    async def _send(self, batch: list[Raw]) -> bool:
+    async def _send(self, batch: list[str]) -> bool:
         """Whether the batch is done with."""
-        scope = {"scope": {"name": "agent_reach", "version": __version__}, "spans": batch}
+        spans = Raw(f"[{','.join(batch)}]")
+        scope = {"scope": {"name": "agent_reach", "version": __version__}, "spans": spans}
         body = encode(
             {"resourceSpans": [{"resource": {"attributes": self._resource}, "scopeSpans": [scope]}]}
         )

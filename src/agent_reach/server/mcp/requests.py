@@ -154,6 +154,9 @@ class Request(Peer):
         for id in self.asking:
             self.client.hear({"id": id, "error": {"message": "the client has given up the call"}})
 
+    def rpc(self) -> tuple[str | int, str]:
+        return self.id, self.version
+
     def notify(self, method: str, params: Json) -> None:
         if self.send:
             self.send(protocol.notification(method, params))

@@ -54,6 +54,9 @@ class _Waiting(Peer):
         self.capabilities, self.log_level = request.capabilities, request.log_level
         self.progress_token, self.takes_tasks = request.progress_token, request.takes_tasks
 
+    def rpc(self) -> tuple[str | int, str] | None:
+        return self._request.rpc()
+
     def notify(self, method: str, params: Json) -> None:
         self._request.notify(method, params)
 
