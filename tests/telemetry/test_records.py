@@ -4,7 +4,7 @@ import random
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from time import time_ns
+from time import time, time_ns
 from unittest import mock
 
 import pytest
@@ -15,7 +15,7 @@ from agent_reach import Client
 from agent_reach.calls import Decision
 from agent_reach.core.jsontext import encode
 from agent_reach.core.response import CallFailed
-from agent_reach.telemetry import journal, payloads, search
+from agent_reach.telemetry import journal, payloads, search, tables
 from agent_reach.telemetry.record import Record
 
 from support.backend import Gate, reply, wait_until
@@ -158,6 +158,7 @@ async def test_search_agrees_with_a_plain_filter_across_blocks_and_pages(tmp_pat
                     {"session_id": "s3", "user": "用户1"},
                     {"correlation_id": "c12", "model": "m0"},
                     {"id": made[150]["id"]},
+                    {"tool": "b", "model": "m1", "status": "succeeded"},
                     {"tool": "none"},
                 ]:
                     ids, before = [], None
@@ -168,6 +169,45 @@ async def test_search_agrees_with_a_plain_filter_across_blocks_and_pages(tmp_pat
                             before = page.next
                     wanted = [call["id"] for call in made if filters.items() <= call.items()]
                     assert list(filter(None, ids)) == sorted(wanted, reverse=True), filters
+
+
+async def test_a_search_for_common_values_that_never_meet_opens_no_block(tmp_path, backend):
+    async with embedded(tmp_path, backend.url, tool(properties=ISBN)) as gateway:
+        await gateway.call("t", {"copies": 1}, model="good")
+        await gateway.call("t", {"copies": "x"}, model="poor")
+        with mock.patch.object(search, "body_of", wraps=search.body_of) as opened:
+            assert not await found(gateway, model="good", status="failed")
+            assert not await found(gateway, tool="t", model="good", code="invalid_arguments")
+            assert len(await found(gateway, model="poor", code="invalid_arguments")) == opened.call_count == 1
+
+
+async def test_a_cached_answer_names_the_call_that_fetched_it(tmp_path, backend):
+    policies = [{"name": "p", "match": {"action_type": "act"}, "target": "local_cache", "fallback": ["u"]}]
+    tools = tool(cache={"ttl_ms": 600_000}), tool("u")
+    async with embedded(tmp_path, backend.url, *tools, policies=policies) as gateway:
+        first, second = [await gateway.call("t") for _ in range(2)]
+        actions = [await gateway.execute({"action_type": "act"}) for _ in range(2)]
+        [record], [action] = [await found(gateway, id=a.call_id) for a in (second, actions[1])]
+        [fetch] = await found(gateway, tool="u")
+    assert (record.id, record.cached_from, action.cached_from) == (second.call_id, first.call_id, fetch.id)
+    assert record.timeline[1].what.startswith("from the cache, as fetched")
+
+
+async def test_an_empty_result_that_was_not_kept_is_not_shown_as_none(tmp_path, backend):
+    backend.script("/t", reply(0))
+    async with embedded(tmp_path, backend.url, tool(record_payloads=False)) as gateway:
+        again = await gateway.get_call((await gateway.call("t")).call_id)
+    assert "has not kept it" in again.warnings[0]
+
+
+async def test_made_up_sessions_take_bounded_room(tmp_path, backend, store_section):
+    with mock.patch.object(tables, "_MOST_SESSIONS", 2):
+        async with embedded(tmp_path, backend.url, tool(properties=ISBN), **store_section) as gateway:
+            for n in range(4):
+                with mock.patch.object(journal, "time", lambda n=n: time() + n):
+                    await gateway.call("t", session_id=f"s{n}")
+                    stats = await gateway.records.stats()
+    assert [session.session_id for session in stats.sessions] == ["s3", "s2"]
 
 
 async def test_search_by_time_and_retention_by_age(tmp_path, backend, store_section):

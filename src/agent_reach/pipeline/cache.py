@@ -12,6 +12,7 @@ from ..core.response import InvocationResponse, failure
 from ..ledger.identity import canonical, digest
 from ..registry.tool import Tool
 from ..results.cache import as_replay
+from ..telemetry.record import note_cached
 from .stage import Services, Stage
 
 
@@ -37,18 +38,19 @@ def stage(tool: Tool, services: Services) -> Stage | None:
             while True:
                 hit, stamp = await cache.look(key, tool.areas)
                 if hit or not stamp:
-                    return hit or await inner(request)
+                    return note_cached(request, hit) if hit else await inner(request)
                 if (flight := flights.get((key, stamp))) is None:
                     break
                 await asyncio.wait([flight], timeout=request.deadline - monotonic())
                 if not flight.done():
                     return failure("timeout", "The same read is still in flight. Try again.", retryable=True)
                 if shared := flight.result():
-                    return as_replay(shared)
+                    return note_cached(request, as_replay(shared))
             flights[key, stamp] = flight = asyncio.Future()
             text = None
             try:
                 response = await inner(request)
+                response.call_id = response.call_id or request.call_id
                 if response.status == "succeeded":
                     await cache.put(key, response, stamp, ttl_ms)
                 if response.ok or (response.status == "failed" and not request.timeout_ms):

@@ -53,5 +53,5 @@ class ReadCache:
 
 def as_replay(text: bytes) -> InvocationResponse:
     answer = decode_answer(text)
-    answer.replayed, answer.retries, answer.call_id = answer.ok, 0, ""
+    answer.replayed, answer.retries = answer.ok, 0
     return answer

@@ -16,6 +16,7 @@ from ..pipeline.stage import Services
 from ..redaction.marks import Marks
 from ..registry.tool import Tool
 from ..registry.versions import serving
+from ..telemetry.record import note_cached
 from .expectation import Expectation
 from .policy import Candidate, Policy, in_order
 
@@ -172,7 +173,7 @@ class Route:
                     await self._services.sessions.remember(
                         replace(self._request, tool=tool.name), hit.payload
                     )
-                return hit
+                return note_cached(self._request, hit)
         return None
 
     def _cache_key(self, tool: Tool) -> bytes:

@@ -1,13 +1,15 @@
 """Records are stored a few hundred at a time: a row with five indexes for each would cost a third of a call.
 
 A block is its records' lines, compressed, beside a hash of each value that can be searched for. A search
-opens only the blocks that have its hashes.
+opens only the blocks that have its hashes. Tools, callers, models, statuses and codes are each in most
+blocks, so their hashes stand side by side, once for each combination that the block has.
 """
 
+import re
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import product
+from itertools import starmap
 from time import monotonic
 from zlib import crc32
 
@@ -23,6 +25,8 @@ else:
 BLOCK_BYTES = 256 * 1024
 ID = slice(7, 39)  # in a line
 CHAINED = b"link"  # among the hashes of a block with calls that belong together
+KIND_FIELDS = ("tool", "caller", "model", "status", "code")  # with which a `Kind` starts
+_PART = 3  # bytes of each
 
 Row = tuple[str, int, int, int, bytes, bytes]  # of the table `blocks`
 
@@ -41,7 +45,7 @@ class Block:
     def row(self) -> Row:
         """Quickest while the lines are still in the processor's cache."""
         first, last = (int(line[ID][:12], 16) for line in (min(self.lines), max(self.lines)))
-        found = {key(*label) for label in self.labels}.union(*map(_keys_of, self.kinds))
+        found = {*starmap(key, self.labels), *map(_key_of, self.kinds)}
         if any(field != "user" for field, _ in self.labels):
             found.add(CHAINED)
         keys, body = b"".join(found), zstd.compress(b"\n".join(self.lines), 1)
@@ -55,13 +59,25 @@ def lines_in(body: bytes | None, needles: Iterable[bytes] = ()) -> list[bytes]:
     return lines
 
 
-def key(*parts: str | None) -> bytes:
+def key(*parts: object) -> bytes:
     return crc32(encode(parts)).to_bytes(4)
 
 
 @lru_cache(16_384)
-def _keys_of(kind: Kind) -> frozenset[bytes]:
-    """Tool, caller and status are each in most blocks, so their combinations have keys too."""
-    tool, caller, model, status, code, *_ = kind
-    combinations = product((tool, None), (caller, None), (status, None))
-    return frozenset([*(key(*parts) for parts in combinations), key("model", model), key("code", code)])
+def _key_of(kind: Kind) -> bytes:
+    return b"".join(map(_part, KIND_FIELDS, kind[: len(KIND_FIELDS)]))
+
+
+def kinds_with(values: dict[str, str]) -> re.Pattern[bytes]:
+    """It is found in the hashes of each block in which one call has all of these."""
+    pattern, gap = b"", 0
+    for name in KIND_FIELDS:
+        if name in values:
+            pattern, gap = pattern + b"." * gap + re.escape(_part(name, values[name])), 0
+        elif pattern:
+            gap += _PART
+    return re.compile(pattern, re.DOTALL)
+
+
+def _part(name: str, value: object) -> bytes:
+    return key(name, value)[:_PART]

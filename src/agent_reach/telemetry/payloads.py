@@ -16,7 +16,10 @@ _MAX_WARNINGS = 10
 
 def withhold(record: Record) -> None:
     """Leaves no value, and no text that could quote one."""
-    record.incomplete = tuple(name for name in _PAYLOADS if getattr(record, name))
+    # A result such as 0 or [] is an answer too, and must not pass for none.
+    record.incomplete = tuple(
+        name for name in _PAYLOADS if getattr(record, name) or (name == "data" and record.data is not None)
+    )
     record.arguments = record.data = record.reply = record.details = record.message = record.intent = None
     record.warnings = ()
 

@@ -73,6 +73,7 @@ class Record(Struct, omit_defaults=True, gc=False):  # it is in no cycle, and it
     steps: tuple[Step, ...] = ()
     served_by: str | None = None
     replayed: bool = False
+    cached_from: str | None = None  # the call that fetched the answer
     retries: int = 0
     cost: float = 0
     corrections: tuple[Correction, ...] = ()
@@ -135,6 +136,14 @@ def note_corrections(
             for path, rule in places
         }
         record.corrections = tuple(Correction(*fault, mended) for fault, mended in found.items())
+
+
+def note_cached(request: InvocationRequest, hit: InvocationResponse) -> InvocationResponse:
+    """A cached answer comes under the id of the call that fetched it, and leaves as this call's own."""
+    if record := request.record:
+        record.cached_from = hit.call_id or None
+    hit.call_id = ""
+    return hit
 
 
 def note_step(request: InvocationRequest, target: str, outcome: str) -> None:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from ..core.jsontext import encode
 from ..core.request import Label
 from ..store.database import Connection
-from .blocks import ID, key, lines_in
+from .blocks import ID, key, kinds_with, lines_in
 from .record import Record, Status, decode_record, started_ms
 
 _PATIENCE_S = 0.2
@@ -45,12 +45,9 @@ class Search:
         self._needles = [encode({name: value})[1:-1] for name, value in self._equal.items()]
         self._needles += map(encode, self._ids)
         self._hashes = [
-            key(name, self._equal[name])
-            for name in ("user", "session_id", "model", "code")
-            if name in self._equal
+            key(name, self._equal[name]) for name in ("user", "session_id") if name in self._equal
         ]
-        if query.tool or query.caller or query.status:
-            self._hashes.append(key(query.tool, query.caller, query.status))
+        self._has_kind = kinds_with(self._equal).search
         self._from_ms = max(oldest_ms, _ms(query.since, 0))
         self._before = min((query.before or "g").encode(), _first_id(_ms(query.until, _FOREVER_MS)))
 
@@ -88,7 +85,7 @@ class Search:
             fits = all(hash in hashes for hash in self._hashes) and all(
                 hash in hashes or first_ms <= ms <= last_ms for hash, ms in ids
             )
-            yield id if fits else None, last_ms
+            yield id if fits and self._has_kind(hashes) else None, last_ms
 
     def _fits(self, record: Record) -> bool:
         ids = (record.id, record.call_id, record.trace_id, record.correlation_id, record.parent_id)

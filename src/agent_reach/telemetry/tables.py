@@ -3,6 +3,8 @@
 from ..config.settings import RecordSettings
 from ..store.database import Connection
 
+_MOST_SESSIONS = 100_000  # callers name them, and they are outside `stored_bytes`
+
 MIGRATIONS = [
     [
         """CREATE TABLE blocks (
@@ -47,3 +49,5 @@ def prune(connection: Connection, settings: RecordSettings, now_ms: int) -> None
             break
     for table in ("blocks", "sessions"):
         connection.execute(f"DELETE FROM {table} WHERE last_ms < ?", (cut_off,))
+    last_kept = f"SELECT last_ms FROM sessions ORDER BY last_ms DESC LIMIT 1 OFFSET {_MOST_SESSIONS - 1}"
+    connection.execute(f"DELETE FROM sessions WHERE last_ms < ({last_kept})")

@@ -79,8 +79,11 @@ def _timeline(record: Record, *, for_operator: bool) -> list[Event]:
         what += f"; the breaker is {attempt.breaker}" if attempt.breaker not in (None, "closed") else ""
         events.append((attempt.after_ms + attempt.duration_ms, what))
     events += [(step.after_ms, f"{step.target}: {step.outcome}") for step in record.steps]
+    start = started_ms(record.id) or 0
+    if record.cached_from:
+        age_s = max(start - (started_ms(record.cached_from) or start), 0) / 1000
+        events.append((0.0, f"from the cache, as fetched {age_s:g} s earlier by {record.cached_from}"))
     ending = f"{record.status} ({record.code})" if record.code else record.status
     ending += f", by the policy {record.policy}" if record.policy else ""
     events.append((record.duration_ms, f"{ending}, replayed" if record.replayed else ending))
-    start = started_ms(record.id) or 0
     return [Event(timestamp((start + min(ms, record.duration_ms)) / 1000), what) for ms, what in events]
