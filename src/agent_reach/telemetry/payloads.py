@@ -41,6 +41,8 @@ def redact(record: Record, request: InvocationRequest, tool: Tool) -> None:
         record.intent = record.intent and redaction.text(record.intent)
     else:
         keep_names(record)
+        if record.code == "invalid_arguments":  # they quote values, and `corrections` tell the rest
+            record.message = record.details = None
 
 
 def keep_names(record: Record) -> None:
