@@ -1,4 +1,4 @@
-"""What a three-step flow adds to its three requests, and what parked flows cost an idle gateway.
+"""What a three-step flow adds to its requests, and the cost of undoing a chain and of parked flows.
 
 The gateway is embedded, on SQLite in the temporary folder: point TMPDIR at the disk that you want to measure.
 Exits with 1 if a bar is missed, and with 2 if the run could not be made.
@@ -53,8 +53,8 @@ def config(url: str) -> dict:
     }
 
 
-async def call(gateway: Gateway, tool: str, status: str = "succeeded"):
-    answer = await gateway.call(tool, {"order": next(_orders)})
+async def call(gateway: Gateway, tool: str, status: str = "succeeded", **options):
+    answer = await gateway.call(tool, {"order": next(_orders)}, **options)
     if answer.status != status or answer.replayed:
         raise BenchmarkError(f"{tool}: {answer.error or answer.status}")
     return answer
@@ -85,6 +85,17 @@ async def latencies(gateway: Gateway, url: str, seconds: float) -> list[float]:
     return [median(taken) for taken in times.values()]
 
 
+async def undo_ms(gateway: Gateway, length: int) -> float:
+    """For each call of a chain."""
+    chain = {"correlation_id": f"of {length}"}
+    for _ in range(length):
+        await call(gateway, STEPS[0], **chain)
+    started = perf_counter()
+    if len((await gateway.call("compensate", chain)).data["undone"]) != length:
+        raise BenchmarkError(f"a chain of {length:,} calls was not undone")
+    return (perf_counter() - started) / length * 1000
+
+
 async def idle_ms(seconds: float) -> float:
     """This process's CPU in a second, on all its threads."""
     await asyncio.sleep(2)  # for the last writes, and what follows them
@@ -97,6 +108,7 @@ async def measure(folder: Path, url: str, parked: int, seconds: float) -> bool:
     (path := folder / "reach-config.json").write_text(json.dumps(config(url)))
     async with Gateway.from_config(path) as gateway:
         bare, calls, flow = await latencies(gateway, url, seconds)
+        undos = {length: await undo_ms(gateway, length) for length in (100, 1_000)}
         first = await call(gateway, "parking", "pending")
         with_one = await idle_ms(seconds)
         for left in range(parked - 1, 0, -64):
@@ -114,6 +126,7 @@ async def measure(folder: Path, url: str, parked: int, seconds: float) -> bool:
         ("The same as three ledgered calls, ms", calls, None),
         ("The same as a flow, ms", flow, None),
         ("The flow adds to the bare requests, ms", flow - bare, MAX_ADDED_MS),
+        *((f"Undoing a chain of {length:,}, ms a call", ms, None) for length, ms in undos.items()),
         ("Idle with 1 parked flow, ms of CPU a second", with_one, None),
         (f"Idle with {parked:,}", with_all, None),
         ("Those add", with_all - with_one, MAX_IDLE_MS),

@@ -10,7 +10,7 @@ from agent_reach.core.response import CallFailed
 from agent_reach.flows.review import RunQuery
 from agent_reach.store.database import StoreUnavailable
 
-from .shop import REFUSE, config, ended, flow, gateway, sent, step, steps_in, until, write
+from .shop import REFUSE, config, ended, flow, gateway, sent, step, steps_in, undone_by, until, write
 from support.backend import Backend, Gate, drop, eventually, free_port, reply
 from support.gateways import tool, write_config
 
@@ -365,3 +365,30 @@ async def test_cancelling_a_deferred_step_rolls_the_flow_back(tmp_path, backend)
         await g.cancel(answer.error.details["awaits"])
         final = await ended(g, answer.call_id)
     assert (final.error.details["failed"]["code"], sent(backend)) == ("cancelled", ["a", "undo_a"])
+
+
+async def test_a_flow_whose_inner_flow_needs_review_says_so(tmp_path, backend):
+    backend.script("/undo_b", REFUSE)
+    async with gateway(tmp_path, backend, flow(*"bc", name="inner"), flow("a", "inner")) as g:
+        answer = await g.call("f", FAILS)
+        inner = answer.error.details["awaits"]
+        assert (answer.error.code, answer.side_effect) == ("needs_review", "applied")
+        with pytest.raises(CallFailed, match=f"agent-reach flows {inner}"):
+            await g.runs.retry(answer.call_id)
+        await g.runs.retry(inner)
+        assert (await ended(g, answer.call_id)).side_effect == "none"
+
+
+@pytest.mark.parametrize("may_undo", [True, False])
+async def test_a_canary_is_undone_by_its_own_compensation(tmp_path, backend, may_undo):
+    canary = write("d", canary={"percent": 100}, compensation=undone_by("d")) | {"name": "a"}
+    keys = {
+        "sections": {"callers": {"bot": {}}},
+        "caller": "bot",
+        "undo_d": {} if may_undo else {"scopes": ["s"]},
+    }
+    async with gateway(tmp_path, backend, flow(*"ac"), extra=[canary], **keys) as g:
+        answer = await g.call("f", FAILS)
+    assert (answer.error.code, sent(backend)) == (
+        ("flow_failed", ["d", "c", "undo_d"]) if may_undo else ("forbidden", [])
+    )

@@ -9,7 +9,7 @@ from agent_reach import Client, Gateway
 from agent_reach.config.source import ConfigError
 
 from .shop import REFUSE, config, flow, sent
-from support.backend import reply
+from support.backend import drop, reply
 from support.fronts import open_front
 from support.gateways import ROOT, cli, serve, write_config
 
@@ -169,3 +169,13 @@ def test_the_manuals_example_runs(tmp_path, backend, capsys):
     ]
     assert capsys.readouterr().out.splitlines() == said
     assert sent(backend) == ["holds", "loans", "holds/7", "holds", "holds/8"]
+
+
+def test_with_no_server_a_decision_takes_the_run_on(tmp_path, backend):
+    write_config(tmp_path, config(backend, flow(*"ac")))
+    backend.script("/a", drop)
+    parked = json.loads(cli("call", "f", '{"order": "c fails"}', "--json", cwd=tmp_path).stdout)
+    resolve = ["review", parked["error"]["details"]["awaits"], "--applied", "--data"]
+    assert "not JSON" in cli(*resolve, "{", cwd=tmp_path).stderr
+    assert cli(*resolve, '{"id": "找到"}', cwd=tmp_path).returncode == 0
+    assert (sent(backend), backend.seen[-1].json["id"]) == (["a", "c", "undo_a"], "找到")

@@ -75,7 +75,9 @@ def _unfinished(run: Run) -> InvocationResponse:
     blocking = run.blocking()
     call = blocking and blocking[1]
     story = " ".join(filter(None, (_cause(run), _story(run))))
-    if run.state == "review":
+    code = call.error.code if call and call.error and run.state == "parked" else ""
+    needs_review = run.state == "review" or code == "needs_review"
+    if needs_review:
         told = f"An operator must go on with it, because {run.reason}. Do not undo or repeat it yourself."
     elif run.state == "parked":
         told = f"It is parked, because {run.reason}. It goes on by itself, so do not send it again."
@@ -85,9 +87,9 @@ def _unfinished(run: Run) -> InvocationResponse:
     answer = failure("in_progress", message, status="pending", retry_after_ms=1000)
     if call and call.state == "unknown":
         answer = failure("outcome_unknown", message, status="unknown")
-    elif run.state == "review":
+    elif needs_review:
         answer = failure("needs_review", message, status="pending")
-    elif call and call.error and call.error.code == "approval_pending" and run.state == "parked":
+    elif code == "approval_pending":
         answer = failure("approval_pending", message, status="pending")
     assert answer.error is not None
     answer.side_effect, answer.error.details = _side_effect(run), _report(run)

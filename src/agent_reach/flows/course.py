@@ -14,6 +14,11 @@ from .undos import Undos, kept
 
 # A run is stored whole, so however many its undos, it is stored only about this often for them.
 _SAVES_FOR_UNDOS = 16
+_WAITS = {
+    "approval_pending": "awaits approval",
+    "needs_review": "is a flow that needs review",
+    "deferred": "is saved until its backend recovers",
+}
 
 
 class _Stop(Exception):
@@ -180,13 +185,14 @@ class Course:
         if answer.status not in ("pending", "unknown"):
             return answer
         call.state = "pending" if answer.status == "pending" else "unknown"
-        held = answer.error and answer.error.code == "approval_pending"
+        code = answer.error.code if answer.error else ""
+        held = code in ("approval_pending", "needs_review")
         # A job may be sent at any moment, and nothing tells the run until it has ended.
         call.side_effect, call.error = answer.side_effect if held else "unknown", answer.error
         call.call_id, call.began = call.call_id or answer.call_id, call.began or self._ledger.clock()
         if answer.status == "unknown":
             raise _Stop("parked", f"the outcome of {what} is unknown", answer.call_id)
-        raise _Stop("parked", f"{what} {'awaits approval' if held else 'has not ended'}", answer.call_id)
+        raise _Stop("parked", f"{what} {_WAITS.get(code, 'has not ended')}", answer.call_id)
 
     def _end(self, call: Call, answer: InvocationResponse, what: str) -> None:
         call.state = "succeeded" if answer.ok else "failed"

@@ -27,10 +27,16 @@ async def objection(run: Run, verb: Verb, calling: Calling) -> str | None:
         unbound = verb == "retry" and not blocking[1].key
         return "there is no call that it could make. Do that by hand, then dismiss it" if unbound else None
     if run.state == "parked" and blocking:
-        row = await calling.row_of(blocking[1]) if blocking[1].key else None
-        if verb == "retry" and row and (row.state, row.effect) == ("unknown", "idempotent"):
+        row = await calling.row_of(blocking[1])
+        if (
+            verb == "retry"
+            and blocking[1].key
+            and row
+            and (row.state, row.effect) == ("unknown", "idempotent")
+        ):
             return None
-        return f"it is parked, because {run.reason}. Decide on that with `agent-reach review {run.awaits}`"
+        command = "flows" if row and row.is_open_run else "review"
+        return f"it is parked, because {run.reason}. Decide on that with `agent-reach {command} {run.awaits}`"
     return f"its state is {run.state}"
 
 

@@ -78,7 +78,10 @@ class FlowTool(Tool):
     def _calls(self) -> Iterator[tuple[str, BoundCall]]:
         for step in self.flow.steps:
             yield step.tool, step
-            yield from ((undo.tool, undo) for undo in self.compensation_of(step) or () if undo.tool)
+            tool, lists = self.called[step.tool], [self.compensation_of(step)]
+            if tool and step.compensation is None:
+                lists += [canary.spec.compensation for canary in tool.canaries]
+            yield from ((undo.tool, undo) for undos in lists for undo in undos or () if undo.tool)
 
     def refusal(self, caller: Caller) -> str | None:
         """No run may begin that its caller could not finish, or could not undo."""

@@ -23,7 +23,10 @@ class Undos:
         self._finished = finished
 
     async def prepare(self, run: Run, step: Step, served_by: str) -> None:
-        rows = await self.passed_along(step.call_id) if step.spec is None or served_by else []
+        registry = self._services.registry()
+        tool = registry.find(step.tool)
+        may_differ = step.spec is None or served_by or (tool and tool.canaries)
+        rows = await self.passed_along(step.call_id) if may_differ else []
         outcome = {"result": step.data, "call_id": step.call_id}
         # A substitute's effect is on its own backend, where the step's undo would miss, or hit another.
         if step.spec is None or len(rows) > 1:
@@ -31,6 +34,8 @@ class Undos:
         elif step.spec.compensation is not None:
             scope = outcome | {"input": run.input, "steps": run.results}
             step.undos = _made_out(step.spec.compensation, step.call_id, scope, run.shown_input)
+        elif rows and registry.revision_of(step.tool, rows[0].revision) is not tool:  # so is a canary's
+            await self._of_row(step, rows[0])
         else:
             marks = Marks(run.marks).joined(Marks.named(step.hidden))
             shown = marks.mask_arguments(step.arguments, []) if marks else step.arguments

@@ -17,7 +17,7 @@ from .peer import QUESTIONS, with_questions
 from .sending import Sending
 
 _INPUT_KEPT_S = 600
-_ROLLBACK_S = 5
+_ROLLBACK_S = 3
 
 
 class Jobs:
@@ -82,7 +82,10 @@ class Jobs:
 
 def _has_stopped(row: Row) -> bool:
     error = answers.current(row).error
-    return row.has_ended or bool(error and error.code in ("outcome_unknown", "needs_review"))
+    if row.has_ended or error is None:
+        return row.has_ended
+    awaits_undo = error.code == "approval_pending" and "failed" in error.details
+    return awaits_undo or error.code in ("outcome_unknown", "needs_review")
 
 
 def _warned(record: InvocationResponse, is_run: bool) -> InvocationResponse:
@@ -96,6 +99,8 @@ def _warned(record: InvocationResponse, is_run: bool) -> InvocationResponse:
             if was_stopped
             else "was not cancelled: it had already ended"
         )
+    elif is_run and error and "failed" in error.details:
+        said = "is not undone yet. It is rolling back"
     elif is_run:
         said = "is not undone yet. It takes no further step, and rolls back unless its last step succeeds"
     else:
