@@ -222,3 +222,19 @@ def test_a_script_hears_a_running_gateways_events(tmp_path):
         bus.subscribe("Loan", seen.append)
         assert server.invoke("announce", {"n": 1})["data"]["subscribers"] == 1
         assert wait_until(lambda: seen) == [{"n": 1}]
+
+
+async def test_a_hanging_handler_does_not_keep_its_gateway_from_closing(tmp_path):
+    begun, server = asyncio.Event(), {"shutdown_timeout_ms": 50}
+
+    async def hang(event):
+        begun.set()
+        await asyncio.Event().wait()
+
+    async with running(tmp_path, None, server=server) as (_, bus):
+        await bus.subscribe("Loan", hang, name="h")
+        async with running(tmp_path, None) as (_, other):
+            await other.publish("Loan")
+        await begun.wait()
+    async with running(tmp_path, None) as (_, bus):
+        assert [(each.name, each.queued) for each in await bus.subscribers()] == [("h", 1)]

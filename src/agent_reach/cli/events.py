@@ -1,7 +1,6 @@
 """`subscribers` and `dead-letters`: an operator's view of events, and decisions on those that failed."""
 
 import sys
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,7 +8,6 @@ import click
 from . import common
 
 if TYPE_CHECKING:
-    from ..events.letters import DeadLetters
     from ..gateway import Gateway
 
 _STATES = ("queued", "retrying", "waiting", "dead")
@@ -21,13 +19,12 @@ _STATES = ("queued", "retrying", "waiting", "dead")
 @common.json_option
 def subscribers(url: str | None, config: str | None, as_json: bool) -> None:
     """List the subscribers to events, and what waits for each."""
-    from .running import operator_client
+    from .running import ask_as_operator
 
-    async def embedded(letters: "DeadLetters") -> Any:
-        return {"subscribers": await letters.subscribers()}
+    async def here(gateway: "Gateway", fields: dict[str, Any]) -> Any:
+        return {"subscribers": await gateway.events.dead_letters.subscribers()}
 
-    client = operator_client(config, url)
-    found = client.fetch("/v1/subscribers") if client else _here(config, embedded)
+    found = ask_as_operator(config, url, "/v1/subscribers", None, None, {}, here)
     if as_json:
         common.print_json(found)
     elif found["subscribers"]:
@@ -94,14 +91,10 @@ def _ask(
 ) -> Any:
     from ..calls import Decision
     from ..events.letters import LetterQuery, Replay, Sweep
-    from .running import fetch_from, operator_client
+    from .running import ask_as_operator
 
-    if client := operator_client(config, url):
-        if verb and not id:
-            return client.fetch(f"/v1/dead-letters/{verb}", fields)
-        return fetch_from(client, "/v1/dead-letters", id, verb, fields)
-
-    async def embedded(letters: "DeadLetters") -> Any:
+    async def here(gateway: "Gateway", fields: dict[str, Any]) -> Any:
+        letters = gateway.events.dead_letters
         if id and verb == "replay":
             return await letters.replay(id, Replay(**fields))
         if id:
@@ -110,13 +103,6 @@ def _ask(
             return await (letters.replay_all if verb == "replay" else letters.discard_all)(Sweep(**fields))
         return {"dead_letters": await letters.newest(LetterQuery(**fields))}
 
-    return _here(config, embedded)
-
-
-def _here(config: str | None, ask: "Callable[[DeadLetters], Awaitable[Any]]") -> Any:
-    from ..core.jsontext import copied
-
-    async def use(gateway: "Gateway") -> Any:
-        return await ask(gateway.events.dead_letters)
-
-    return copied(common.with_gateway(config, use))
+    # A decision on all of them is one on the list itself.
+    route, subject = ("/v1", "dead-letters") if verb and not id else ("/v1/dead-letters", id)
+    return ask_as_operator(config, url, route, subject, verb, fields, here)

@@ -203,6 +203,9 @@ class Events:
             awaited = self._subscribers if self.sees_through else self._handlers()
             if not await self.outbox.settle(awaited, (QUEUED,), wait_s):
                 log.warning("Some events are still undelivered. They wait for their subscribers' next run.")
+        # A handler has no timeout, so the end must not wait for one that has taken another process's event.
+        kinds, work = {self.outbox.kind(each.tag).name for each in self._handlers()}, self._services.work
+        work.adopted = {key: row for key, row in work.adopted.items() if row.kind not in kinds}
 
     async def close(self) -> None:
         self.loop = None
