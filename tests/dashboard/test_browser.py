@@ -177,6 +177,7 @@ def test_the_demo_fills_every_page_and_each_fits_a_phone(page):
             for name, text in {
                 "flows": "needs review",
                 "review": "Approve",
+                "events": "A-999",
                 "tool?name=shop.recommend": "Canary 2.0.0",
                 "calls?status=degraded&tool=none": "No call matches",
                 "graph": "shop.get_product",

@@ -20,10 +20,17 @@ TOOLS = [
     tool("held", "POST", "/held", {"card": TEXT, "n": NUMBER}, approval="required", sensitive=["card"]),
     tool("book", "POST", "/book", effect="write", compensation=[{"tool": "unbook"}]),
     tool("unbook", "POST", "/unbook", effect="write"),
+    {"name": "announce", "backend": "bus", "request": {"event": "Sold"}},
+    tool("mail", "POST", "/mail", effect="write"),
     tool("v", path="/1", version="1"),
     tool("v", path="/2", version="2", canary={"users": ["beta"]}),
 ]
 FLOWS = [{"name": "trip", "steps": [{"id": "one", "tool": "book"}, {"id": "two", "tool": "plain"}]}]
+EVENTS = {
+    "subscriptions": {
+        "receipts": {"event": "Sold", "tool": "mail", "caller": "bot", "arguments": {"n": "$.data.n"}}
+    }
+}
 CALLERS = {"bot": {"key": "env:BOT", "scopes": ["pay"]}, "poor": {"key": "env:POOR"}}
 ENV = OPERATOR | {"BOT": "bot", "POOR": "poor"}
 
@@ -31,7 +38,8 @@ ENV = OPERATOR | {"BOT": "bot", "POOR": "poor"}
 @pytest.fixture(scope="module")
 def ui(tmp_path_factory):
     with Backend() as backend:
-        config = config_for(backend.url, *TOOLS, flows=FLOWS, callers=CALLERS)
+        config = config_for(backend.url, *TOOLS, flows=FLOWS, callers=CALLERS, events=EVENTS)
+        config["backends"]["bus"] = {"type": "events"}
         with serve(write_config(tmp_path_factory.mktemp("ui"), config), env=ENV) as server:
             operator = Operator(server).sign_in()
             operator.backend = backend
@@ -158,6 +166,21 @@ def test_a_stopped_run_is_decided_on(ui, action):
     assert "1 flow run stopped" in ui.get("").text and id in ui.get("flows?state=review").html
     assert "trip compensated" in ui.post(f"{action}?id={id}").text
     assert last_audited(ui) == (f"flow.{action}", "done")
+
+
+@pytest.mark.parametrize(
+    ("action", "said", "sent"),
+    [("replay", "was delivered", 2), ("discard", "was discarded", 1), ("replay-all", "No dead letters", 2)],
+)
+def test_a_dead_letter_is_decided_on(ui, action, said, sent):
+    ui.backend.script("/mail", reply({}, 422))
+    ui.call("announce", {"n": f"<i>{action}"})
+    wait_until(lambda: "1 dead letter" in ui.get("").text)
+    page = ui.get("events").html
+    assert f"&lt;i&gt;{action}" in page
+    assert said in ui.post(re.search(rf'action="\./({action}\?[^"]+)"', page)[1]).text
+    assert last_audited(ui) == (f"event.{action.replace('-', '_')}", "done")
+    wait_until(lambda: sum(seen.json == {"n": f"<i>{action}"} for seen in ui.backend.at("/mail")) == sent)
 
 
 def test_takedown_holds_even_for_a_version_that_was_brought_back(ui):

@@ -119,10 +119,16 @@ async def test_dns(tmp_path, backend, monkeypatch):
 def test_the_stores(tmp_path, postgres, redis, is_up):
     down = f"u:{SECRET}@127.0.0.1:{free_port()}"
     urls = (postgres.new_database(), redis.url) if is_up else (f"postgresql://{down}/d", f"redis://{down}")
-    config = write_config(tmp_path, {"store": {"database": "env:DATABASE", "redis": "env:REDIS"}})
+    config = write_config(
+        tmp_path,
+        {
+            "store": {"database": "env:DATABASE", "redis": "env:REDIS"},
+            "events": {"brokers": {"b": {"url": "env:REDIS"}}},
+        },
+    )
     findings = doctor(config, env=dict(zip(("DATABASE", "REDIS"), urls, strict=True)))
     levels = {f["subject"]: f["level"] for f in findings if f["topic"] == "store"}
-    assert levels["PostgreSQL"] == levels["Redis"] == ("ok" if is_up else "problem")
+    assert levels["PostgreSQL"] == levels["Redis"] == levels["The broker b"] == ("ok" if is_up else "problem")
 
 
 def test_it_asks_a_running_gateway_and_reads_the_same_records_once_that_has_stopped(tmp_path, backend):

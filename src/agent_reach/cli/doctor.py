@@ -76,7 +76,9 @@ async def _examine_here(config: str | None, asked: dict[str, Any]) -> "Diagnosis
     gateway = Gateway.from_config(config)
     gateway.services.work.takes_over = False  # saved writes stay unsent
     gateway.config.published.unknown = None  # so that the rest is checked while the database is down
+    gateway.on_tools_changed.clear()  # tools that are listed late are no news to subscribers
     async with gateway:
+        gateway.services.work.closing = True  # what falls due meanwhile is left for a server
         advise(gateway)
         found = await examine(gateway, asked, is_served=False)
     if asked.keys() == {"window_s"}:

@@ -2,7 +2,7 @@ backends:
   shop:
     type: http
     url: SHOP_URL
-  # Only `demo --serve` calls these two.
+  # Only `demo --serve` calls these three.
   warehouse:
     type: http
     instances: [{url: SHOP_URL/east}, {url: SHOP_URL/west}]
@@ -11,6 +11,7 @@ backends:
   reviews:
     type: http
     url: SHOP_URL/reviews
+  bus: {type: events}
 
 tools:
   - name: shop.get_product
@@ -172,6 +173,32 @@ tools:
     effect: read
     input_schema: *sku
     request: {method: GET, path: /archive}
+
+  - name: shop.announce_order
+    description: Tell the rest of the company that an order is paid.
+    backend: bus
+    input_schema: &receipt
+      type: object
+      required: [order, email]
+      properties:
+        order: {type: string}
+        email: {type: string}
+    request: {event: OrderPaid, event_id: $.order}
+
+  - name: shop.send_receipt
+    description: Mail a receipt. The service refuses an address without an @.
+    backend: shop
+    effect: write
+    input_schema: *receipt
+    request: {method: POST, path: /receipts}
+
+events:
+  subscriptions:
+    receipts:
+      event: OrderPaid
+      tool: shop.send_receipt
+      caller: local
+      arguments: {order: $.data.order, email: $.data.email}
 
 flows:
   - name: shop.checkout

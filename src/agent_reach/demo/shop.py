@@ -87,6 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self._reply(201, {"charged": body["cents"]}, usual_ms=160)
         elif self.path == "/parcels" and body["country"] == "AQ":
             self._reply(422, {"error": f"no carrier delivers to {body['country']}"})
+        elif self.path == "/receipts" and "@" not in body["email"]:
+            self._reply(422, {"error": "that is no address"})
         elif self.path == "/orders":
             self.server.orders.append(body)
             self._reply(201, {"order": f"A-{1000 + len(self.server.orders)}", **body}, usual_ms=45)

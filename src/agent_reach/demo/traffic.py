@@ -66,6 +66,13 @@ class _Visit:
             payment = {"order": placed.data["order"], "cents": self._product["cents"]}
             for _ in range(1 + self._slips()):
                 await self._call("shop.pay", payment, "Charge the card for the order")
+            await self._announce(placed.data["order"], f"{self._user}@example.com")
+
+    async def _announce(self, order: str, email: str) -> None:
+        await self._call("shop.announce_order", {"order": order, "email": email}, "Have a receipt sent")
+
+    async def mistype_an_address(self) -> None:
+        await self._announce("A-999", f"{self._user}.example.com")
 
     async def check_out(self, voucher: str = "GIFT-60", country: str | None = None) -> None:
         order = self._sku | {
@@ -107,7 +114,13 @@ async def keep_busy(client: AsyncClient, count_waiting: Callable[[], Awaitable[d
         def usual(how_many: int) -> list[_Errand]:
             return random.choices(list(_USUAL), list(_USUAL.values()), k=how_many)
 
-        errands = [_Visit.ask_for_a_refund, _Visit.fail_an_undo, *_USUAL, *usual(_FIRST_VISITS)]
+        errands = [
+            _Visit.ask_for_a_refund,
+            _Visit.fail_an_undo,
+            _Visit.mistype_an_address,
+            *_USUAL,
+            *usual(_FIRST_VISITS),
+        ]
         while True:
             for errand in errands:
                 visits.create_task(run(errand))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import time
 from typing import Any, TypeVar
 
@@ -11,8 +11,9 @@ from ..gateway import Gateway
 from ..redaction.marks import MASK
 from ..registry.tool import Tool
 from ..telemetry.figures import Figures, Tally
-from ..telemetry.record import Record, started_ms
-from ..telemetry.view import RecordView
+from ..telemetry.record import Attempt, Record, started_ms
+from ..telemetry.records import query_of
+from ..telemetry.search import RecordQuery, Search
 from .finding import DoctorQuery
 
 K = TypeVar("K", bound=Hashable)
@@ -27,17 +28,22 @@ class Case:
     query: DoctorQuery
     figures: Figures
     is_served: bool
+    _found: dict[Hashable, list[Record]] = field(default_factory=dict)
 
     @property
     def tool(self) -> Tool | None:
         """The one that was asked about."""
         return self.gateway.registry.find(self.query.tool or "")
 
-    async def records(self, limit: int = _SAMPLE, **filters: Any) -> list[RecordView]:
+    async def records(self, limit: int = _SAMPLE, **filters: Any) -> list[Record]:
         """The newest that match, oldest first."""
-        asked = {"tool": self.tool.name if self.tool else self.query.tool} | filters
-        page = await self.gateway.records.search(since=time() - self.query.window_s, limit=limit, **asked)
-        return page.records[::-1]
+        asked = {"tool": self.tool.name if self.tool else self.query.tool, "limit": limit} | filters
+        if (key := tuple(asked.items())) not in self._found:
+            records, since = self.gateway.records, time() - self.query.window_s
+            search = Search(query_of(asked | {"since": since}, RecordQuery), records.oldest_ms())
+            found, _ = await records.read(search.run) or ([], None)
+            self._found[key] = found[::-1]
+        return self._found[key]
 
     def suspects(self, weigh: Callable[[Tool, Tally], float]) -> list[tuple[Tool, Tally]]:
         """The tools with any weight, the heaviest first."""
@@ -55,11 +61,9 @@ def calls_in(tally: Tally, code: str = "") -> int:
     return sum(n for outcome, n in tally.outcomes.items() if not code or outcome.endswith(f" {code}"))
 
 
-def grouped(
-    records: Iterable[RecordView], key: Callable[[RecordView], K | None]
-) -> dict[K, list[RecordView]]:
+def grouped(records: Iterable[Record], key: Callable[[Record], K | None]) -> dict[K, list[Record]]:
     """A record whose key is None is left out."""
-    groups: defaultdict[K, list[RecordView]] = defaultdict(list)
+    groups: defaultdict[K, list[Record]] = defaultdict(list)
     for record in records:
         if (found := key(record)) is not None:
             groups[found].append(record)
@@ -71,6 +75,12 @@ def request_of(record: Record) -> Hashable | None:
     arguments = encode_sorted(record.arguments)
     is_whole = "arguments" not in record.incomplete and MASK.encode() not in arguments
     return (record.tool, record.caller, record.user, arguments) if is_whole else None
+
+
+def attempts_of(record: Record) -> tuple[Attempt, ...]:
+    """A record leaves out a single attempt that succeeded."""
+    plain = Attempt(0, 0, record.duration_ms, "succeeded", record.instance, None, None)
+    return record.attempts or (plain,) * bool(record.instance)
 
 
 def gap_ms(first: Record, second: Record) -> int:

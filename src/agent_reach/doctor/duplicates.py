@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from ..registry.tool import Tool
-from ..telemetry.view import RecordView
+from ..telemetry.record import Record
 from .case import Case, calls_in, gap_ms, grouped, ids, request_of
 from .finding import Finding, counted
 
@@ -20,11 +20,16 @@ _is_throwaway = re.compile(
 
 async def duplicates(case: Case) -> AsyncIterator[Finding]:
     window_ms = case.gateway.config.settings.ledger.twin_window_ms
+    status_now = case.gateway.calls.status
     for tool, tally in case.suspects(lambda tool, tally: calls_in(tally) * (tool.on_repeat != "free")):
         records = await case.records(tool=tool.name)
         # A flow's steps are left out: its own call shows whether it was repeated.
         sent = [r for r in records if r.side_effect != "none" and not (r.replayed or r.parent_id)]
-        sent = list({record.call_id: record for record in sent}.values())  # a held call has two records
+        sent = list(
+            {record.call_id or record.id: record for record in sent}.values()
+        )  # a held call has two records
+        # One whose outcome was unknown, and which turned out to have had no effect, was rightly made again.
+        sent = [r for r in sent if r.status != "unknown" or await status_now(r.call_id or r.id) != "failed"]
         if pairs := _repeats(sent, request_of, window_ms):
             yield _explain(_found(tool, pairs, "the same arguments"), tool)
         elif (pairs := _repeats(sent, _lasting_request, window_ms)) and not tool.spec.identity_fields:
@@ -39,21 +44,20 @@ async def duplicates(case: Case) -> AsyncIterator[Finding]:
             yield Finding("ok", TOPIC, tool.name, f"The ledger stopped {counted(stopped, 'repeat')}.")
 
 
-def _lasting_request(record: RecordView) -> Hashable | None:
+def _lasting_request(record: Record) -> Hashable | None:
     given = record.arguments if type(record.arguments) is dict else {}
     kept = {name: value for name, value in given.items() if not _is_throwaway(name)}
     return request_of(replace(record, arguments=kept)) if kept else None
 
 
 def _repeats(
-    sent: list[RecordView], key: Callable[[RecordView], Hashable | None], window_ms: int
-) -> list[tuple[RecordView, RecordView]]:
+    sent: list[Record], key: Callable[[Record], Hashable | None], window_ms: int
+) -> list[tuple[Record, Record]]:
     pairs = (pair for same in grouped(sent, key).values() for pair in pairwise(same))
-    # One whose outcome was unknown, and which turned out to have had no effect, was rightly made again.
-    return [(a, b) for a, b in pairs if gap_ms(a, b) <= window_ms and a.status_now != "failed"]
+    return [(a, b) for a, b in pairs if gap_ms(a, b) <= window_ms]
 
 
-def _found(tool: Tool, pairs: list[tuple[RecordView, RecordView]], alike: str) -> Finding:
+def _found(tool: Tool, pairs: list[tuple[Record, Record]], alike: str) -> Finding:
     first, second = pairs[-1]
     evidence = [
         f"{counted(len(pairs), 'write')} went out again, for the same caller and user, with {alike}.",

@@ -24,7 +24,7 @@ _SYMPTOMS: dict[str, tuple[Callable[[Case], AsyncIterator[Finding]], str]] = {
     stale.TOPIC: (stale.stale, "No substitute answered, and no cached answer was seen to be overtaken."),
     instances.TOPIC: (instances.dead, "No instance is failing its calls."),
 }
-_CHECKED_APART = ("registry", "ledger", "backends", "cluster")  # of the modules of health
+_CHECKED_APART = ("registry", "ledger", "backends", "cluster", "events")  # of the modules of health
 
 
 async def examine(gateway: Gateway, asked: dict[str, object], *, is_served: bool = True) -> Diagnosis:

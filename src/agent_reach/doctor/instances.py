@@ -6,9 +6,8 @@ from itertools import takewhile
 
 from ..adapters.base import Adapter
 from ..health import instances_of_node
-from ..telemetry.record import Attempt
-from ..telemetry.view import RecordView
-from .case import Case, ids
+from ..telemetry.record import Attempt, Record
+from .case import Case, attempts_of, ids
 from .finding import Finding, Level, counted
 
 TOPIC = "dead-instance"
@@ -22,7 +21,7 @@ _STATES = {
     "breaker_half_open": "Its breaker has opened, and no call has succeeded since.",
 }
 
-_History = list[tuple[Attempt, RecordView]]  # the newest first
+_History = list[tuple[Attempt, Record]]  # the newest first
 
 
 async def dead(case: Case) -> AsyncIterator[Finding]:
@@ -30,7 +29,7 @@ async def dead(case: Case) -> AsyncIterator[Finding]:
     histories: defaultdict[tuple[str, str], _History] = defaultdict(list)
     for record in reversed(await case.records(limit=1000)):
         tool = gateway.registry.find(f"{record.tool}@{record.version}") or gateway.registry.find(record.tool)
-        for attempt in reversed(record.attempts):
+        for attempt in reversed(attempts_of(record)):
             if tool and attempt.instance:
                 histories[tool.adapter.name, attempt.instance].append((attempt, record))
     for name, live in (await instances_of_node(gateway.cluster)).items():

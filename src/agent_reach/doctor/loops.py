@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Hashable
 
 from ..core.jsontext import encode_sorted
 from ..registry.tool import Tool
-from ..telemetry.view import RecordView
+from ..telemetry.record import Record
 from .case import Case, gap_ms, grouped, ids, request_of
 from .finding import Finding, counted
 
@@ -33,7 +33,7 @@ async def loops(case: Case) -> AsyncIterator[Finding]:
             yield _explain(same, tool)
 
 
-def _round(record: RecordView) -> Hashable | None:
+def _round(record: Record) -> Hashable | None:
     """Outside a conversation, the same good answer may well be wanted again."""
     conversation = record.session_id or record.correlation_id
     if record.parent_id or not (conversation or record.code) or record.code == "hop_limit":
@@ -42,11 +42,11 @@ def _round(record: RecordView) -> Hashable | None:
     return asked and (conversation, record.caller, asked, record.code or encode_sorted(record.data))
 
 
-def _is_quick(same: list[RecordView]) -> bool:
+def _is_quick(same: list[Record]) -> bool:
     return any(gap_ms(a, b) <= _WITHIN_MS for a, b in zip(same, same[_ROUNDS - 1 :], strict=False))
 
 
-def _explain(same: list[RecordView], tool: Tool | None) -> Finding:
+def _explain(same: list[Record], tool: Tool | None) -> Finding:
     last, source = same[-1], tool.source if tool else None
     conversation = last.session_id or last.correlation_id
     evidence = [

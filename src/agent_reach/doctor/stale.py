@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from ..registry.tool import Tool
 from ..telemetry.figures import Tally
-from ..telemetry.view import RecordView
+from ..telemetry.record import Record
 from .case import Case, calls_in, gap_ms, grouped, ids, request_of
 from .finding import Finding, counted
 
@@ -42,7 +42,7 @@ def _substituted(tool: Tool, tally: Tally) -> int:
     return tally.outcomes.get("degraded", 0) * (tool.effect == "read")
 
 
-async def _explain(case: Case, tool: Tool, overtaken: list[tuple[RecordView, RecordView]]) -> Finding:
+async def _explain(case: Case, tool: Tool, overtaken: list[tuple[Record, Record]]) -> Finding:
     assert tool.spec.cache
     (cached, _), ttl_ms = overtaken[-1], tool.spec.cache.ttl_ms
     evidence = [f"After {counted(len(overtaken), 'cached answer')}, the next fresh one was different."]

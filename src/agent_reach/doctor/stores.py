@@ -35,6 +35,15 @@ async def check_stores(gateway: Gateway) -> AsyncIterator[Finding]:
         yield await asyncio.to_thread(_folder, gateway)
     if config.settings.store.redis:
         yield await _redis(gateway)
+    for name, trouble in (await gateway.events.ping_brokers()).items():
+        if trouble is None:
+            yield Finding("ok", "store", f"The broker {name}", "It answers.")
+        else:
+            yield Finding(
+                "problem", "store", f"The broker {name}", f"It can't be used: {trouble.rstrip('.')}."
+            ).mended_by(
+                "Start it, or correct its URL and login.", config.source.at("events", "brokers", name), "url"
+            )
 
 
 def _folder(gateway: Gateway) -> Finding:

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 
 from ..registry.tool import Tool
 from ..telemetry.figures import Tally, percentile
-from ..telemetry.view import RecordView
-from .case import Case, calls_in, ids
+from ..telemetry.record import Record
+from .case import Case, attempts_of, calls_in, ids
 from .finding import Finding, counted
 
 TOPIC = "timeouts"
@@ -35,9 +35,9 @@ async def timeouts(case: Case) -> AsyncIterator[Finding]:
         yield _explain(finding, tool, tally, records)
 
 
-def _explain(finding: Finding, tool: Tool, tally: Tally, records: list[RecordView]) -> Finding:
+def _explain(finding: Finding, tool: Tool, tally: Tally, records: list[Record]) -> Finding:
     backend, cut_off = tool.adapter, tally.sums.get("timeouts", 0)
-    attempts = [attempt for record in records for attempt in record.attempts]
+    attempts = [attempt for record in records for attempt in attempts_of(record)]
     hung = Counter(attempt.instance for attempt in attempts if attempt.outcome == "timeout")
     answering = {attempt.instance for attempt in attempts if attempt.outcome == "succeeded"}
     if calls_in(tally, "overloaded") > cut_off:

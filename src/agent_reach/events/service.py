@@ -185,6 +185,15 @@ class Events:
         wait_s = inf if timeout_s is None else timeout_s
         return await self.outbox.settle(self._subscribers, (QUEUED, RETRYING), wait_s)
 
+    async def ping_brokers(self) -> dict[str, str | None]:
+        """Why each can't be used; None if it can."""
+
+        async def ping(relay: "Relay") -> str | None:
+            is_up = await relay.link.use(lambda client: client.ping())
+            return None if is_up else relay.link.trouble or "it doesn't answer"
+
+        return dict(zip(self.settings.brokers, await asyncio.gather(*map(ping, self._relays)), strict=True))
+
     def health(self) -> dict[str, Any]:
         down = sum(bool(relay.link.trouble) for relay in self._relays)
         return (

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.json import Decoder
 
-from ...core.jsontext import exact_number
+from ...core.jsontext import decode, exact_number
 from ...core.response import CallRecord
 from .pages import health, trying
 from .visit import Handler, Page, Visit, link
@@ -12,17 +12,35 @@ from .visit import Handler, Page, Visit, link
 _decode_call = Decoder(CallRecord, float_hook=exact_number).decode
 
 
+def _decided(visit: Visit) -> dict[str, Any]:
+    return {"by": visit.session.name, "note": visit.form.get("note", "")}
+
+
 def _decision(route: str, then: str, subject: str = "id", **fixed: Any) -> Handler:
     """`then` is the page that shows how the `subject` stands afterwards."""
 
     async def decide(visit: Visit) -> str:
         id = visit.query.get("id", "")
-        await visit.send(
-            f"POST {route}", id, {"by": visit.session.name, "note": visit.form.get("note", ""), **fixed}
-        )
+        await visit.send(f"POST {route}", id, _decided(visit) | fixed)
         return link(then, **{subject: id})
 
     return decide
+
+
+def _letter(verb: str, **fixed: Any) -> Handler:
+    """Once it is no longer dead it can't be looked up, so the address carries its state."""
+
+    async def decide(visit: Visit) -> str:
+        route, id = f"POST /v1/dead-letters/{{id}}/{verb}", visit.query.get("id", "")
+        return link("events", now=decode(await visit.send(route, id, _decided(visit) | fixed))["state"])
+
+    return decide
+
+
+async def _replay_all(visit: Visit) -> str:
+    subscriber = visit.query.get("subscriber", "")
+    await visit.send("POST /v1/dead-letters/replay", "", _decided(visit) | {"subscriber": subscriber})
+    return link("events", subscriber=subscriber)
 
 
 def _change(method: str, **keys: Any) -> Handler:
@@ -43,7 +61,7 @@ async def _reveal(visit: Visit) -> Page:
     )
 
 
-_CALL, _RUN, _LETTER = "/v1/calls/{call_id}", "/v1/runs/{run_id}", "/v1/dead-letters/{id}"
+_CALL, _RUN = "/v1/calls/{call_id}", "/v1/runs/{run_id}"
 
 ACTIONS: dict[str, Handler] = {
     "approve": _decision(f"{_CALL}/approve", "review", "decided"),
@@ -54,9 +72,10 @@ ACTIONS: dict[str, Handler] = {
     "reveal": _reveal,
     "retry": _decision(f"{_RUN}/retry", "run"),
     "dismiss": _decision(f"{_RUN}/dismiss", "run"),
-    "replay": _decision(f"{_LETTER}/replay", "events", "decided"),
-    "replay-anyway": _decision(f"{_LETTER}/replay", "events", "decided", force=True),
-    "discard": _decision(f"{_LETTER}/discard", "events", "decided"),
+    "replay": _letter("replay"),
+    "replay-anyway": _letter("replay", force=True),
+    "discard": _letter("discard"),
+    "replay-all": _replay_all,
     "take-down": _change("DELETE"),
     "bring-back": _change("PATCH", enabled=True),
     "promote": _change("PATCH", canary=False),

@@ -36,7 +36,7 @@ def outcomes(stats: Stats) -> Chart:
     steps = _steps(stats, lambda step: [f"{name}: {count:,}" for name, count in step.statuses.items()])
     for step, summary in zip(steps, stats.series, strict=True):
         y = 100.0
-        for status in filter(summary.statuses.get, STATUSES):
+        for status in (status for status in STATUSES if summary.statuses.get(status, 0) > 0):
             height = summary.statuses[status] / top * 100
             step.pieces.append((status, round(y := y - height, 2), round(height, 2)))
     return Chart(100 / len(steps), grid, steps, [])
@@ -51,12 +51,13 @@ def latency(stats: Stats) -> Chart:
             (step.x + width / 2, getattr(s, f"{name}_ms"))
             for step, s in zip(steps, stats.series, strict=True)
         ]
-        # A step without calls is a gap. `h0` makes a dot of a point that stands alone.
-        runs = (run for is_gap, run in groupby(points, lambda point: point[1] is None) if not is_gap)
-        path = "".join(
-            "M" + "L".join(f"{x:.2f} {100 - ms / top * 100:.2f}" for x, ms in run) + "h0" for run in runs
-        )
-        lines.append((name, path))
+        runs = [  # a step without calls is a gap
+            [f"{x:.2f} {100 - ms / top * 100:.2f}" for x, ms in run]
+            for is_gap, run in groupby(points, lambda point: point[1] is None)
+            if not is_gap
+        ]
+        lines.append((name, "".join("M" + "L".join(run) for run in runs)))
+        lines.append((f"{name} dots", "".join(f"M{run[-1]}h0" for run in runs)))  # or a lone point is lost
     return Chart(width, grid, steps, lines)
 
 

@@ -33,7 +33,7 @@ async def waiting(gateway: Gateway) -> dict[str, int]:
         return {
             "review": len(calls) if isinstance(calls, list) else 0,
             "flows": (await gateway.runs.counts()).get("review", 0),
-            "events": 0,
+            "events": sum(each.dead for each in await gateway.events.dead_letters.subscribers()),
         }
     except StoreUnavailable:
         return {}

@@ -3,6 +3,7 @@
 from ....audit.log import AuditQuery
 from ....calls import CallQuery
 from ....core.response import CallFailed, CallRecord
+from ....events.letters import LetterQuery
 from ....flows.review import RunQuery
 from ....telemetry.records import query_of
 from ..visit import Page, Visit
@@ -36,7 +37,13 @@ async def run(visit: Visit) -> Page:
 
 
 async def events(visit: Visit) -> Page:
-    return Page("events", {"letters": [], "next": None, "subscribers": [], "decided": None})
+    store, asked = (
+        visit.gateway.events.dead_letters,
+        {n: visit.query.get(n) for n in ("subscriber", "before")},
+    )
+    letters = await store.newest(query_of(asked | {"limit": _PAGE + 1}, LetterQuery))
+    values = {"letters": letters[:_PAGE], "next": letters[_PAGE - 1].id if letters[_PAGE:] else None}
+    return Page("events", values | {"subscribers": await store.subscribers()})
 
 
 async def audit(visit: Visit) -> Page:
