@@ -6,8 +6,10 @@ An ASGI server's task, timer and messages for each request would add a fifth to 
 import asyncio
 import logging
 import re
+import socket
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from contextvars import Context
 from email.utils import formatdate
 from functools import lru_cache
@@ -35,6 +37,7 @@ _CANDIDATES = 200  # of the connections, when one must be dropped
 _STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
+_BODILESS = (204, 304)
 _has_control = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
 
 
@@ -68,7 +71,7 @@ class Connections:
         self.keep_alive = False
         for connection in list(self.open):
             if not connection.has_request():
-                connection.transport.close()
+                connection.close()
         give_up = monotonic() + wait_s
         while self.open and (left_s := give_up - monotonic()) > 0:
             await asyncio.wait([connection.task for connection in self.open], timeout=left_s)
@@ -83,7 +86,7 @@ class Connection(asyncio.Protocol):
         self.scheme = connections.scheme
         self.standing: Headers | None = None  # of a request that waits for notices
         self._all = connections
-        self._parser = self._new_parser()
+        self._feed = self._new_parser()
         self._url = b""
         self._headers: Headers = {}
         self._repeated: tuple[bytes, ...] = ()
@@ -98,10 +101,10 @@ class Connection(asyncio.Protocol):
         self._awaited = (-1, 0.0, 0)  # a request's number, since when, and `_body_bytes` then
         self._unread = (0, 0.0)  # bytes of a reply, and when the client last took some
 
-    def _new_parser(self) -> httptools.HttpRequestParser:
-        parser = httptools.HttpRequestParser(self)
+    def _new_parser(self) -> Callable[[bytes], object]:
+        self._parser = parser = httptools.HttpRequestParser(self)
         parser.set_dangerous_leniencies(lenient_data_after_close=True)  # it is ignored, and not an error
-        return parser
+        return parser.feed_data
 
     @property
     def client(self) -> str:
@@ -126,6 +129,8 @@ class Connection(asyncio.Protocol):
                 elif exchange.is_open:
                     break
                 if not exchange.keep_alive:
+                    if not exchange.is_whole:
+                        await self._linger(exchange)
                     break
                 exchange.chunks = self._answering = self.standing = None
                 if self._drained:
@@ -135,8 +140,27 @@ class Connection(asyncio.Protocol):
             self._refuse(500, "The gateway failed; its log has the cause.")
         finally:
             self._answering = self.standing = None
-            self.transport.close()
+            self.close()
         await self._loop.create_future()  # until the last bytes have left
+
+    async def _linger(self, exchange: Exchange) -> None:
+        """Skips the rest of a refused body. Closing on it would reset the connection, and a client that
+        sends all before it reads would never see the refusal."""
+        exchange.chunks = self._answering = self.standing = None
+        if not self.transport.is_closing() and self.transport.can_write_eof():
+            self.transport.write_eof()
+        while not exchange.is_whole:
+            await self.arrival()
+
+    def close(self) -> None:
+        """TLS would wait 30 s for the client's goodbye, which an idle one never says."""
+        if self.transport.is_closing():
+            return
+        ours, is_flushed = self.transport.get_extra_info("socket"), not self.transport.get_write_buffer_size()
+        self.transport.close()
+        if self.scheme == "https" and ours and is_flushed:  # what is encrypted already still leaves
+            with suppress(OSError), socket.fromfd(ours.fileno(), ours.family, ours.type) as twin:
+                twin.shutdown(socket.SHUT_RD)
 
     def arrival(self) -> asyncio.Future[None]:
         if self._paused:
@@ -154,16 +178,18 @@ class Connection(asyncio.Protocol):
             _lines(headers) if headers else b"",
             b"" if exchange.keep_alive else b"connection: close\r\n",
         )
+        if not body and reply.status in _BODILESS:  # a cache would take these for the stored reply's
+            head = head.replace(b"content-type: %b\r\ncontent-length: 0\r\n" % reply.content_type, b"", 1)
         self.transport.write(head if exchange.method == "HEAD" else head + body)
 
     def begin(self, exchange: Exchange, headers: Sequence[tuple[bytes, bytes]]) -> None:
         """Opens a reply of unknown length."""
         exchange.is_open = True
-        framing = b"transfer-encoding: chunked" if exchange.takes_chunks else b"connection: close"
+        framing = b"transfer-encoding: chunked\r\n" if exchange.takes_chunks else b""
+        if not (exchange.keep_alive and self._all.keep_alive):
+            framing += b"connection: close\r\n"
         if not self.transport.is_closing():
-            self.transport.write(
-                b"%b%b%b%b\r\n\r\n" % (_STATUS_LINES[200], self._all.date, _lines(headers), framing)
-            )
+            self.transport.write(_STATUS_LINES[200] + self._all.date + _lines(headers) + framing + b"\r\n")
 
     async def write(self, exchange: Exchange, part: bytes, *, last: bool) -> None:
         """Waits while the client is behind."""
@@ -175,6 +201,14 @@ class Connection(asyncio.Protocol):
             self.transport.write(part)
         exchange.is_open = not last
 
+    def _reject(self, text: str) -> None:
+        """Nothing more can be read. The whole requests before it have run or will, and are answered."""
+        self._feed = len
+        if earlier := [each for each in (self._answering, *self._waiting) if each and each.is_whole]:
+            earlier[-1].keep_alive = False
+        else:
+            self._refuse(400, text)
+
     def _refuse(self, status: int, text: str) -> None:
         """Not while an earlier request awaits its answer, for which this would be taken."""
         answering = self._answering or (self._waiting[0] if self._waiting else self._arriving)
@@ -182,7 +216,8 @@ class Connection(asyncio.Protocol):
         if is_next and (status == 500 or answering is self._arriving) and not self.transport.is_closing():
             head = b"content-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(text)
             self.transport.write(_STATUS_LINES[status] + head + text.encode())
-        self.transport.close()
+        self._waiting.clear()
+        self.close()
 
     # Limits
 
@@ -207,7 +242,7 @@ class Connection(asyncio.Protocol):
             _, since, body_bytes = self._awaited
             earned_s = (self._body_bytes - body_bytes) / MIN_BYTES_PER_S if self._answering else 0
             if is_idle and now - since >= _IDLE_S:
-                self.transport.close()
+                self.close()
             elif not is_idle and now - since >= self._all.timeout_s + earned_s:
                 self._refuse(408, "The request came too slowly (server.client_timeout_ms).")
 
@@ -230,30 +265,37 @@ class Connection(asyncio.Protocol):
         self.task.cancel()
         self._waiting.clear()
         self._arriving = None
-        del self._parser  # which refers back to us, and would leave all this to the garbage collector
+        self.resume_writing()  # a stream's writer may outlive that task
+        del self._parser, self._feed  # which refer back to us, and would leave all this to the collector
 
     def data_received(self, data: bytes) -> None:
         self._overhead += len(data)
         try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
+            try:
+                self._feed(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                self._decline_upgrade(memoryview(data)[upgrade.args[0] :])
+        except httptools.HttpParserInvalidURLError:
+            self._reject("This is not a valid URL. Percent-encode spaces, and all that is not ASCII.")
         except httptools.HttpParserError:
-            self._refuse(400, f"This is not valid HTTP/1.1, or it has over {_MAX_HEADERS} headers.")
+            self._reject(f"This is not valid HTTP/1.1, or it has over {_MAX_HEADERS} headers.")
         # Trailers count too: they can go on for ever.
         if self._overhead > _MAX_HEAD_BYTES:
-            self._refuse(400, f"The headers are over {_MAX_HEAD_BYTES:,} bytes.")
+            self._reject(f"The headers are over {_MAX_HEAD_BYTES:,} bytes.")
 
-    def _decline_upgrade(self, rest: bytes) -> None:
+    def _decline_upgrade(self, rest: memoryview) -> None:
         """Java's client offers HTTP/2 with each first request. llhttp then stops before the body, so a new
         parser is told how that is framed."""
-        assert self._arriving is not None
-        headers = self._arriving.headers
-        framing = [
-            (name, headers[name]) for name in (b"content-length", b"transfer-encoding") if name in headers
-        ]
-        self._parser = self._new_parser()
-        self.data_received(b"POST / HTTP/1.1\r\n%b\r\n%b" % (_lines(framing), rest))
+        while self._arriving:
+            headers = self._arriving.headers
+            framing = [(n, headers[n]) for n in (b"content-length", b"transfer-encoding") if n in headers]
+            self._feed = self._new_parser()
+            self._feed(b"POST / HTTP/1.1\r\n%b\r\n" % _lines(framing))
+            try:
+                self._parser.feed_data(rest)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                rest = rest[upgrade.args[0] :]
 
     def pause_writing(self) -> None:
         self._drained = self._loop.create_future()
@@ -271,9 +313,11 @@ class Connection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if (name := name.lower()) in self._headers:
-            if len(self._repeated) > _MAX_HEADERS:
+            if len(self._repeated) > _MAX_HEADERS or name == b"host":
                 raise ValueError("too many headers")
             self._repeated += (name,)
+            if (earlier := self._headers[name]) != value:  # a list may come in several lines
+                value = earlier + (b"; " if name == b"cookie" else b", ") + value
         self._headers[name] = value.rstrip(b" \t")
 
     def on_headers_complete(self) -> None:
@@ -286,7 +330,7 @@ class Connection(asyncio.Protocol):
             raise ValueError("too many headers")
         path, query = _split(url) if len(url) < 200 else _split.__wrapped__(url)
         method, is_modern = parser.get_method().decode(), parser.get_http_version() == "1.1"
-        keep_alive, expects = is_modern and parser.should_keep_alive(), b"expect" in headers
+        keep_alive, expects = is_modern and parser.should_keep_alive(), b"expect" in headers and is_modern
         self._arriving = exchange = Exchange(
             headers, repeated, NOBODY, self, method, path, query, is_modern, keep_alive, expects
         )

@@ -37,7 +37,7 @@ class Head(Struct, eq=False):
     """A request's headers, and who sent them."""
 
     headers: Headers
-    repeated: tuple[bytes, ...]  # the names that came twice, of which `headers` holds only the last
+    repeated: tuple[bytes, ...]  # the names that came twice, whose values `headers` holds as one list
     caller: Caller
 
     def add_key_to(self, options: dict[str, Any]) -> InvocationResponse | None:

@@ -114,7 +114,7 @@ async def _check(client: Connection, authenticator: Authenticator) -> None:
     if headers := client.standing:
         found = await authenticator.caller(headers)
         if not isinstance(found, Caller) and found.error and not found.error.retryable:
-            client.transport.close()
+            client.close()
 
 
 def url_of(listener: socket.socket, host: str, settings: ServerSettings) -> str:

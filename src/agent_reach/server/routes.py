@@ -37,6 +37,10 @@ class Router:
         for matches, route in self._patterns:
             if route.method == method and (match := matches(path)):
                 return route, match.groups()
+        if method == "HEAD":  # for monitors. A GET with no described reply may stream, or use up a link.
+            for matches, route in self._patterns:
+                if route.method == "GET" and route.reply and (match := matches(path)):
+                    return route, match.groups()
         return None
 
     def methods_at(self, path: str) -> list[str]:
