@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agent_reach import Client, Gateway
+from agent_reach.calls import Resolution
 from agent_reach.flows.review import RunQuery
 
-from .shop import config, ended, flow, numbered, sent, until
-from support.backend import Gate, free_port, wait_until
+from .shop import config, ended, flow, numbered, sent, step, until
+from support.backend import Gate, free_port, reply, wait_until
 from support.gateways import serve, write_config
 
 ORDER = {"order": "1"}
@@ -86,3 +87,43 @@ def test_a_server_that_is_stopping_leaves_the_next_step_to_another(tmp_path, bac
         assert (server.process.wait(30), sent(backend)) == (0, ["a"])
     with serve(path) as server, Client(server.url) as client:
         assert (client.wait(id).ok, sent(backend)) == (True, ["a", "b"])
+
+
+async def test_a_large_result_is_stored_once_and_outlives_its_process(tmp_path, backend, store_section):
+    large = {"id": "x", "text": "书" * 20_000}
+    steps = *"abc", step("d", arguments={"text": "$.steps.a.text"})
+    sections = store_section | {"server": {"shutdown_timeout_ms": 1}}
+    path = write_config(tmp_path, config(backend, flow(*steps), sections=sections))
+    backend.default = reply(large)
+    async with Gateway.from_config(path) as g:
+        table, sizes, stopped = g.services.work.table, [], asyncio.Event()
+
+        async def saving(row, save=table.save):
+            sizes.append(len(row.state))
+            due = await save(row)
+            if len(backend.seen) == 3:
+                stopped.set()
+                await asyncio.Event().wait()
+            return due
+
+        table.save = saving
+        id = (await g.call("f", ORDER, timeout_ms=1)).call_id
+        await stopped.wait()
+    async with Gateway.from_config(path) as g:
+        assert (await ended(g, id)).data == dict.fromkeys("abcd", large)
+        assert (await g.runs.show(id)).steps[0].data == large
+        assert await g.services.work.kinds["flow-result"].counts() == {}
+    assert (sent(backend), backend.seen[-1].json["text"]) == (list("abcd"), large["text"])
+    assert max(sizes) < 70_000  # the last step's own argument, and none of three results
+
+
+async def test_a_run_whose_key_is_lost_says_so_and_can_be_resolved(tmp_path, backend):
+    path = write_config(tmp_path, config(backend, flow(*"ab"), b={"approval": "required"}))
+    async with Gateway.from_config(path) as g:
+        id = (await g.call("f", ORDER)).call_id
+    for file in (tmp_path / ".reach").glob("vault.db*"):
+        file.unlink()
+    async with Gateway.from_config(path) as g:
+        answer = await g.get_call(id)
+        assert (answer.status, "lost the key" in answer.error.message) == ("unknown", True)
+        assert (await g.calls.resolve(id, Resolution(outcome="not_applied"))).status == "failed"

@@ -15,6 +15,7 @@ from ..ledger import answers
 from ..ledger.identity import key_digest
 from ..ledger.row import RUNNING, Row
 from ..pipeline import shape
+from ..pipeline.enrolment import FLOW
 from ..pipeline.following import followed
 from ..pipeline.stage import Services
 from ..store.database import StoreUnavailable
@@ -117,6 +118,10 @@ class CallViews:
             return None
         await self._ledger.recover()
         row = await self._ledger.store.get(call_id)
+        if row and row.is_open_run:
+            with suppress(StoreUnavailable):
+                if not await self._services.work.kinds[FLOW].get(row.id):
+                    row = await self._ledger.record(row, answers.run_lost(row)) or row
         return row and await self._ledger.follow(row)
 
     def _is_served(self, row: Row) -> bool:

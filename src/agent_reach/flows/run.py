@@ -43,6 +43,7 @@ class Step(Call, kw_only=True):
     tool_compensation: list[Compensation] | None = None
     ledgered: bool = True
     data: Any = None
+    aside: str | None = None  # the item that holds its data meanwhile; "" if that is small
     substitute: str = ""
     warnings: list[str] = []
     undos: list[Call] = []  # made out in full once it has succeeded

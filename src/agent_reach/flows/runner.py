@@ -27,6 +27,7 @@ from .calling import Calling
 from .course import Course
 from .decisions import apply_decision
 from .run import ENDED, Run, Step
+from .saving import Saving
 from .tool import FlowTool
 from .undos import Undos
 
@@ -52,6 +53,7 @@ class Runner:
         self._retention_s = services.ledger.settings.retention_ms / 1000
         self._waiting: dict[str, _Waiting] = {}
         self.items = services.work.register(FLOW, Run, self._handle)
+        self._saving = Saving(services.work)
         self.undos = Undos(services, self._completed)
 
     async def _completed(self, run_id: str) -> Run | None:
@@ -177,13 +179,14 @@ class Runner:
             return answer
 
         async def save() -> None:
-            await item.save(run.state)
+            await self._saving.save(item)
             if not waiting or waiting.answer.done():
                 await publish()
                 if self._services.work.closing and self._services.work.serves:
                     raise _Closing  # or the shutdown might cut its next call short
 
         if run.state not in ENDED:
+            await self._saving.restore(run)
             calling = Calling(self._services, run, caller, waiting.request.headers if waiting else None, item)
             course = Course(self._services, run, calling, self.undos, save)
             await apply_decision(run, item.note, calling, course.note)
@@ -194,7 +197,7 @@ class Runner:
                 return later(0)
             finally:
                 listening.cancel()
-            await item.save(run.state)
+            await self._saving.save_whole(item)
         answer = await publish()
         if waiting and not waiting.answer.done():
             waiting.answer.set_result(answer)

@@ -17,7 +17,7 @@ from ..pipeline.resuming import resumed
 from ..pipeline.stage import Services
 from ..pipeline.stopping import cancel, canceller
 from ..registry.tool import Tool
-from ..work.item import Item, Outcome, backoff, done, park, retry
+from ..work.item import Item, Outcome, backoff, done, never_run, park, retry
 from .peer import JobPeer
 
 LONGEST_PAUSE_S = 15
@@ -30,7 +30,7 @@ class Sending:
         work, concurrency = services.work, services.enrolment.settings.concurrency
         # Their arguments stay in the ledger, so they hold nothing to seal.
         self.jobs = work.register(JOB, Job, self._run_job, concurrency=concurrency, sealed=False)
-        self.inputs = work.register("job-input", Json, _never_run)
+        self.inputs = work.register("job-input", Json, never_run)
 
     async def _run_job(self, item: Item[Job]) -> Outcome:
         self._services.keeper.start()  # it recovers the row, if a process has died with it
@@ -99,7 +99,3 @@ def _is_unrecorded(answer: InvocationResponse) -> bool:
     return (
         answer.status != "pending" and answer.error is not None and answer.error.code != "store_unavailable"
     )
-
-
-async def _never_run(item: Item[Json]) -> Outcome:
-    return done()

@@ -66,6 +66,14 @@ def forgotten() -> InvocationResponse:
     return failure("outcome_unknown", message, side_effect="unknown")
 
 
+def run_lost(row: Row) -> InvocationResponse:
+    message = (
+        "This run can't go on: the vault has lost the key that sealed it, and some of its steps may stand. "
+        "An operator must look in the backends, and resolve it."
+    )
+    return checkable(failure("outcome_unknown", message, status="unknown", side_effect="unknown"), row.id)
+
+
 def key_reused(row: Row) -> InvocationResponse:
     message = (
         "This key was used for a call with another tool or other arguments. Use a new key for a new call."

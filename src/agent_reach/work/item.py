@@ -45,6 +45,11 @@ def park(status: str | None = None, awaits: str = "", at_most_s: float = NEVER) 
     return Outcome(status, at_most_s, awaits=awaits)
 
 
+async def never_run(item: "Item[Any]") -> Outcome:
+    """The handler of a kind whose items are born finished, and only read."""
+    return done()
+
+
 def backoff(attempts: int, first_s: float, longest_s: float) -> float:
     return min(first_s * 2.0 ** min(attempts, 60), longest_s) * random.uniform(0.8, 1.2)
 
