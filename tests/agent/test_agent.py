@@ -201,6 +201,19 @@ def test_history_belongs_to_its_session_and_user_and_is_bounded(registry):
     assert agent.history("a", user="ann") == []
 
 
+def test_after_a_reset_nothing_is_bound_from_the_earlier_conversation(configure, backend):
+    ship = tool("ship", "GET", "/ship", {"to": {}}, ["to"], bind={"to": "previous_step.output.path"})
+    find, ship_it = "[shelf_find('Emma')]", '<tool_call>{"name": "ship", "arguments": {}}</tool_call>'
+    model = Talker(find, "Found.", ship_it, "Sent.", "Hi.", ship_it, "Where to?")
+    with LocalToolRegistry(configure(ship)) as registry:
+        agent = ReachAgent(registry, model, max_sessions=1)
+        assert agent.chat("Find Emma.", "a").ok and agent.chat("Ship it.", "a").ok
+        agent.reset("a")
+        agent.chat("Hi.", "b")
+        assert statuses(agent.chat("Ship it.", "a")) == [("ship", "failed")]
+    assert len(backend.seen) == 2
+
+
 def test_the_router_uses_each_model_for_its_job(configure, backend):
     with ModelServer("Hello.", calls(("pay", {"cents": 999})), calls(PAY), "Paid.") as model:
         config = configure(model_router={role: model.settings(role) for role in ("default", "tools_only")})

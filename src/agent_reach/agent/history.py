@@ -8,7 +8,11 @@ from contextlib import asynccontextmanager
 from threading import Lock
 
 from ..core.ids import new_call_id
+from ..core.memory import Memory
 from ..models.messages import Json
+
+_RENAMED_BYTES = 2**25
+_RENAMED_MS = 7 * 86_400_000
 
 
 class Session:
@@ -56,11 +60,13 @@ class Sessions:
     def __init__(self, max_sessions: int, max_characters: int) -> None:
         self._max_sessions, self._max_characters = max_sessions, max_characters
         self._sessions: OrderedDict[tuple[str | None, str | None], Session] = OrderedDict()
+        self._renamed = Memory[str](_RENAMED_BYTES)
         self._lock = Lock()
 
     def open(self, user: str | None, id: str | None) -> Session:
         with self._lock:
-            session = self._sessions.pop((user, id), None) or Session(id, self._max_characters)
+            name = self._renamed.get((user, id)) or id
+            session = self._sessions.pop((user, id), None) or Session(name, self._max_characters)
             while len(self._sessions) >= self._max_sessions:
                 if (idle := next((key for key, s in self._sessions.items() if not s.busy), None)) is None:
                     break
@@ -72,5 +78,8 @@ class Sessions:
         return self._sessions.get((user, id))
 
     def forget(self, user: str | None, id: str | None) -> None:
+        """The gateway binds arguments and continues conversations by a session's name, so that changes."""
         with self._lock:
             self._sessions.pop((user, id), None)
+            if id:
+                self._renamed.put((user, id), f"{id[:200]}#{new_call_id()}", 2 * len(id), _RENAMED_MS)
