@@ -11,6 +11,7 @@ from agent_reach.calls import CallQuery, Decision, Resolution
 from support.backend import eventually, free_port
 from support.gateways import cli, serve, tool
 from support.models import ModelServer, Say
+from support.network import leaks
 
 BROKEN = '<tool_call>{"name": "pay", "arguments": {"cents": 5 00}}</tool_call>'
 PAID = [{"name": "pay", "arguments": {"cents": 500}}]
@@ -88,6 +89,20 @@ async def test_after_three_tries_a_person_is_told_once_and_can_settle_it(configu
     [(recipients, body)] = mailbox
     assert recipients == ["ops@example.com"] and first.call_id.encode() in body and b"cents" not in body
     assert (settled.data, backend.seen) == ({"calls": PAID}, [])
+
+
+async def test_an_unreadable_text_that_may_hold_a_sensitive_value_is_kept_encrypted(configure, tmp_path):
+    charge = tool("charge", "POST", "/charge", {"card": {"type": "string"}}, sensitive=["card"])
+    text = "[charge(card='marker-4111' 5)]"
+    async with Gateway.from_config(configure(charge)) as gateway:
+        failed = await IntentParser(gateway).parse(text, on_failure="fail")
+        held = await IntentParser(gateway).parse(text, on_failure="review")
+        [waiting] = await gateway.calls.newest(CallQuery(status="review"))
+        revealed = await gateway.calls.reveal(held.call_id, Decision())
+        [record] = (await gateway.records.search(code="parse_failed")).records
+    assert "marker-4111" in failed.error.message and "marker" not in repr(record)
+    assert (waiting.arguments, revealed.arguments) == ({"text": "[redacted]"}, {"text": text})
+    assert not leaks(tmp_path, "marker-4111")
 
 
 async def test_without_a_key_or_a_mail_server_it_says_so_and_still_queues(configure, backend, tmp_path):

@@ -21,6 +21,7 @@ from ..models import ModelError, ModelRouter, configured_model
 from ..models.prompting import as_plain_text
 from ..pipeline.rate_limit import limited
 from ..pipeline.review import hold_for_review
+from ..redaction.marks import Marks
 from ..store.database import StoreUnavailable
 from .checking import CallersTools, GivenTools, Tools
 from .parsing.parser import LONG_TEXT, MAX_CHARACTERS, Parsed, correction, parse
@@ -54,7 +55,9 @@ class IntentParser:
             response = refusal.response
         held_as = response.call_id
         if response.status == "failed" and response.error and response.error.code == "parse_failed":
-            self._gateway.recorder.unread(response, response.tool, caller)
+            private = await self._may_be_sensitive(fields.get("tools"))  # the message quotes the text
+            asker = InvocationRequest(tool=response.tool, caller=caller, private=private)
+            self._gateway.recorder.refused(asker, response)
         else:
             stamped(response, response.tool).call_id = held_as or response.call_id
         response.duration_ms = round((monotonic() - started) * 1000, 3)
@@ -134,6 +137,8 @@ class IntentParser:
         contact = settings.reach.intent_parser.fallback_contact
         asker = InvocationRequest(tool=REVIEW_NAME, user=request.user, caller=caller)
         asker.deadline = monotonic() + _STORE_WAIT_S
+        if await self._may_be_sensitive(request.tools):
+            asker.marks = Marks.named(["text"])
         encode(request.text)  # half of a surrogate pair can't be stored
         try:
             held = await hold_for_review(self._gateway.services, asker, None, {"text": request.text}, contact)
@@ -149,6 +154,10 @@ class IntentParser:
             reason = held.error.message if held.error else "A person has already reviewed this text."
             response.warnings.append(f"The text was not queued for review. {reason}")
         return response
+
+    async def _may_be_sensitive(self, given_tools: object) -> bool:
+        """Nothing says which part of an unreadable text is which argument, so it is hidden whole."""
+        return bool(given_tools) or await asyncio.to_thread(lambda: self._gateway.registry.has_sensitive)
 
     def _model(self) -> ModelRouter | None:
         if self._given is None and self._configured[0] is not (config := self._gateway.config):

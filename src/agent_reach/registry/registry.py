@@ -1,6 +1,7 @@
 """Finds a tool by its name, its wire name or an alias. Nothing else ever executes."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import islice
 
 from ..config.source import Source
@@ -26,6 +27,11 @@ class Registry:
             for tool in (default, *others):
                 if tool.spec.version is not None and not tool.spec.canary:
                     self._by_name.setdefault(tool.versioned_name, tool)
+
+    @cached_property
+    def has_sensitive(self) -> bool:
+        """It reads every schema, so ask it off the event loop."""
+        return any(tool.hides_payloads or tool.marks for tool in self.every_version)
 
     def revision_of(self, name: str, revision: str) -> Tool | None:
         """The version that a call was made with or, if that is gone, the default."""
