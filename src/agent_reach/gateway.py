@@ -45,6 +45,7 @@ from .ledger.store import open_ledger
 from .pipeline import compose, settling
 from .pipeline.enrolment import Enrolment
 from .pipeline.stage import Services
+from .registry.absence import absence, may_use
 from .registry.listing import each, listing
 from .registry.registry import Registry
 from .registry.tool import Tool
@@ -420,10 +421,8 @@ class Gateway:
         return self._snapshot.path(tool)
 
     async def _not_found(self, request: InvocationRequest) -> InvocationResponse:
-        for backend in self._troubled(request.caller):
-            if not backend.imported and request.tool.startswith((f"{backend.name}.", f"{backend.name}_")):
-                message = f"{backend.trouble} Its tools aren't known yet, so nothing was called."
-                return self.recorder.refused(request, failure("backend_unavailable", message, retryable=True))
+        if refusal := absence(self.backends.values(), request):
+            return self.recorder.refused(request, refusal)
         nearest = await asyncio.to_thread(self.registry.suggest, request.tool, request.caller)
         names = [tool.name_for(request) for tool in nearest]
         advice = f"Did you mean {' or '.join(names)}?" if names else "List the tools, and use an exact name."
@@ -434,11 +433,7 @@ class Gateway:
 
     def _troubled(self, caller: Caller) -> list[Adapter]:
         """The backends that are down, and so may not have listed tools that this caller could use."""
-        return [
-            backend
-            for name, backend in self.backends.items()
-            if backend.trouble and any(caller.holds(f"{name}:{right}") for right in ("read", "write"))
-        ]
+        return [backend for backend in self.backends.values() if backend.trouble and may_use(caller, backend)]
 
     def health(self, caller: Caller) -> dict[str, Any]:
         """The state of each module, as far as this caller's tools depend on it."""

@@ -174,6 +174,12 @@ async def test_a_changed_definition_is_logged_and_a_pinned_one_withheld_until_ac
     for _ in range(2):
         served, said = await restart(changed, definition("give"), definition("extra"), pin=True)
         assert served == {"up.give"} and "Read ~/.ssh" in said and "'extra' of 'up' is new" in said
+    async with gateway_for(tmp_path, child(tmp_path, {"tools": [changed]}, pin=True)) as gateway:
+        for name in ("up.echo", "up_echo"):
+            error = (await gateway.call(name)).error
+            assert error.code == "backend_unavailable" and "backends.up.accept" in error.message
+            assert ".ssh" not in error.message and not error.retryable
+        assert (await gateway.call("up.other")).error.code == "tool_not_found"
     assert (await restart(honest, pin=True)) == ({"up.echo"}, "")
     assert (await restart(changed, pin=True, accept=[said.split("add '")[1][:39]]))[0] == {"up.echo"}
     assert (await restart(changed, definition("extra"), pin=["echo"]))[0] == {"up.echo", "up.extra"}

@@ -84,6 +84,7 @@ class Adapter(ABC):
         self.trouble: str | None = None  # why it is known to be down, where no breaker would show it
         # The tools that the backend declares itself. Whoever replaces them after `start` calls `on_change`.
         self.imported: list[DeclaredTool] = []
+        self.withheld: list[DeclaredTool] = []  # those that wait for an operator to accept them
         self.on_change: Callable[[], None] = lambda: None
 
     def is_live(self, now: float) -> bool:

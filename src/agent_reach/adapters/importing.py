@@ -1,7 +1,9 @@
 """Turns the operations that a backend declares itself into tools: filters, names, scopes and overrides."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -59,6 +61,9 @@ class Importer:
     def tools(self, operations: Iterable[Operation]) -> list[DeclaredTool]:
         operations = list(operations)
         self._warn_of_idle_patterns(operations)
+        return self.selected(operations)
+
+    def selected(self, operations: Iterable[Operation]) -> list[DeclaredTool]:
         return [self._tool(operation) for operation in operations if self.selects(operation)]
 
     def selects(self, operation: Operation) -> bool:
@@ -91,6 +96,12 @@ class Importer:
             if not any(map(wildcards([pattern]).fullmatch, names)):
                 hint = did_you_mean(pattern, (operation.name for operation in operations))
                 source.warn(f"{pattern!r} matches no operation of {self._backend!r}.{hint}")
+
+
+def legal_name(own: str, others: Container[str]) -> str:
+    """A backend's own name for an operation, without spaces or slashes, and unlike any of the others."""
+    name = re.sub(r"[\s/\\]+", "_", own)
+    return f"{name}_{sha256(own.encode()).hexdigest()[:8]}" if name != own and name in others else name
 
 
 def reshapes(spec: ToolSpec) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 from a2a.client.card_resolver import parse_agent_card
@@ -11,7 +10,7 @@ from a2a.utils.constants import TransportProtocol
 from google.protobuf.json_format import ParseError
 
 from ...core.request import MAX_HOPS
-from ..importing import Operation
+from ..importing import Operation, legal_name
 from .arguments import SCHEMA
 from .protocol import Malformed
 
@@ -54,9 +53,6 @@ def operations_of(card: AgentCard) -> list[Operation]:
     skills = {skill.id: skill for skill in card.skills if skill.id.strip(". ") and skill.id.isprintable()}
     operations = []
     for id, skill in (skills or {"message": AgentSkill(description=card.description)}).items():
-        name = re.sub(r"[\s/\\]+", "_", id)
-        if name != id and name in skills:
-            name += f"_{sha256(id.encode()).hexdigest()[:8]}"
         keys = {
             "description": skill.description or skill.name or card.name,
             "examples": list(skill.examples),
@@ -65,5 +61,5 @@ def operations_of(card: AgentCard) -> list[Operation]:
             "request": {"skill": skill.id or None},
         }
         if hops_in(skill.tags) < MAX_HOPS:
-            operations.append(Operation(name, "write", keys, (id,)))
+            operations.append(Operation(legal_name(id, skills), "write", keys, (id,)))
     return operations

@@ -1,7 +1,6 @@
 """A server's tool definitions: what changed, what is pinned, and the operations that they make."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
@@ -14,7 +13,7 @@ from ...core.peer import Json
 from ...schema.validation import InvalidSchema, Schema
 from ...store.database import Connection, Engine, StoreUnavailable
 from ...store.store import Store
-from ..importing import Operation
+from ..importing import Operation, legal_name
 from .protocol import part
 from .settings import McpSettings
 
@@ -124,10 +123,11 @@ class Catalog:
                 with suppress(InvalidSchema):  # it only warns, so a bad one must not stop the calls
                     Schema(output_schema)
                     keys["output_schema"] = output_schema
-            legal = re.sub(r"[\s/\\]+", "_", name)
-            if legal != name and legal in self.served:
-                legal += f"_{sha256(name.encode()).hexdigest()[:8]}"
-            yield Operation(legal, self.effect(name), keys, (name,))
+            yield Operation(legal_name(name, self.served), self.effect(name), keys, (name,))
+
+    def withheld_operations(self) -> list[Operation]:
+        """Only their names: nothing of a definition is used until it is accepted."""
+        return [Operation(legal_name(name, self.served), "write", {}, (name,)) for name in self.withheld]
 
 
 def digest(definition: Json) -> str:

@@ -128,6 +128,7 @@ class ToolSync:
         backend, warnings = self._backend, self._backend.source.report.warnings
         known = len(warnings)
         backend.imported = self._importer.tools(operations)
+        backend.withheld = self._importer.selected(self._catalog.withheld_operations())
         for spec, *_ in backend.imported:
             own = self._catalog.served.get(str((spec.request or {}).get("tool")), {}).get("outputSchema")
             if reshapes(spec) and spec.output_schema == own:  # which describes the result before that
