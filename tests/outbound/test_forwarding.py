@@ -31,6 +31,31 @@ def test_only_the_headers_that_a_backend_asks_for_are_forwarded(tmp_path, backen
     assert "marker-caller" not in str(backend.seen) and not leaks(tmp_path, "marker-")
 
 
+def test_one_tenants_answer_is_not_handed_to_another_and_nothing_is_sent_twice(tmp_path, backend):
+    backend.default = lambda handler, seen: reply({"of": seen.headers["x-tenant"]})(handler, seen)
+    tools = tool("pay", "POST", effect="write"), tool("read")
+    policy = {"name": "p", "match": {"action_type": "look"}, "target": "local_cache", "fallback": ["read"]}
+    config = config_for(backend.url, *tools, api={"forward_headers": ["X-Tenant"]}, policies=[policy])
+    with serve(write_config(tmp_path, config)) as server:
+
+        def pay(tenant, **options):
+            return server.invoke("pay", headers={"x-tenant": tenant}, **options)
+
+        def look(tenant):
+            action = {"action_type": "look", "params": {}}
+            return server.request("POST", "/v1/execute", action, None, {"x-tenant": tenant})[1]["data"]["of"]
+
+        first, again = pay("acme", idempotency_key="k"), pay("acme", idempotency_key="k")
+        keyed, keyless = pay("zeta", idempotency_key="k"), pay("zeta")
+        assert again["replayed"] and again["data"] == {"of": "acme"} and len(backend.seen) == 1
+        assert [each["error"]["code"] for each in (keyed, keyless)] == ["key_reused", "possible_duplicate"]
+        assert "acme" not in str([keyed, keyless])
+        assert pay("zeta", repeat_of=first["call_id"])["data"] == {"of": "zeta"}
+        assert "zeta" not in str(pay("acme")) and "acme" not in str(pay("zeta"))
+        assert [look("acme"), look("zeta"), look("acme")] == ["acme", "zeta", "acme"]
+    assert len(backend.seen) == 4
+
+
 @pytest.mark.parametrize("keys", [{"approval": "required"}, {"cache": {"ttl_ms": 1000}}])
 def test_a_held_or_cached_call_would_lose_them_so_that_fails_the_load(tmp_path, keys):
     with pytest.raises(ConfigError, match="keep its caller's headers"):

@@ -80,6 +80,7 @@ class Adapter(ABC):
         self.retry_budget = RetryBudget()
         self.instances: list[Instance] | None = None  # None where there is nothing to break or queue for
         self.fleet: Fleet | None = None  # where instances can come and go
+        self.forwarded: frozenset[bytes] = frozenset()  # the names of the caller's headers that it sends on
         self.affinity = settings.balance == "affinity"
         self.trouble: str | None = None  # why it is known to be down, where no breaker would show it
         # The tools that the backend declares itself. Whoever replaces them after `start` calls `on_change`.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ..core.response import InvocationResponse
 from . import answers
 from .ledger import Ledger
+from .origin import origin_of
 from .row import RUNNING, Row
 
 
@@ -40,6 +41,8 @@ async def admit(ledger: Ledger, draft: Row, deadline: float) -> Row | Answered:
 async def _meet_key(ledger: Ledger, draft: Row, earlier: Row, deadline: float) -> Answered | None:
     if earlier.fingerprint != draft.fingerprint:
         return Answered(answers.key_reused(earlier), earlier)
+    if _headers_differ(draft, earlier):
+        return Answered(answers.under_other_headers(earlier, has_its_key=True), earlier)
     row = await ledger.follow(await _wait_out(ledger, earlier, RUNNING, deadline))
     # Calls that waited for one attempt share its answer. Otherwise a key is free where a send is safe.
     safe_to_send = row.state == "released" or (row.state == "unknown" and row.effect == "idempotent")
@@ -52,7 +55,10 @@ async def _meet_key(ledger: Ledger, draft: Row, earlier: Row, deadline: float) -
 
 
 async def _meet_twins(ledger: Ledger, draft: Row, deadline: float) -> Answered | None:
-    twins = await ledger.store.twins(draft.twin, ledger.clock()) if draft.looks_for_twin else []
+    guarding = await ledger.store.twins(draft.twin, ledger.clock()) if draft.looks_for_twin else []
+    twins = [twin for twin in guarding if not _headers_differ(draft, twin)]
+    if guarding and not twins:
+        return Answered(answers.under_other_headers(guarding[0], has_its_key=False), guarding[0])
     if linked := next((twin for twin in twins if twin.state == "linked"), None):
         linked = await ledger.follow(linked)
         return Answered(answers.replayed(linked), linked) if linked.state == "linked" else None
@@ -78,6 +84,13 @@ async def _meet_twins(ledger: Ledger, draft: Row, deadline: float) -> Answered |
         if twin.undelivered:
             return await _hand_over(ledger, draft, twin, deadline)
     return Answered(answers.possible_duplicate(twins[0]), twins[0]) if twins else None
+
+
+def _headers_differ(draft: Row, earlier: Row) -> bool:
+    """They may name another tenant, who must not get this answer; or only hold a newer token, and then
+    the call must not be sent twice. So the earlier call still guards, and is never replayed."""
+    ours = origin_of(draft).forwarded
+    return bool(ours) and origin_of(earlier).forwarded not in ("", ours)
 
 
 async def _hand_over(ledger: Ledger, draft: Row, twin: Row, deadline: float) -> Answered | None:

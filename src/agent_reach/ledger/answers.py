@@ -95,6 +95,16 @@ def possible_duplicate(twin: Row) -> InvocationResponse:
     return response
 
 
+def under_other_headers(earlier: Row, *, has_its_key: bool) -> InvocationResponse:
+    anew = "use a new key" if has_its_key else f'call again with repeat_of "{earlier.id}"'
+    return failure(
+        "key_reused" if has_its_key else "possible_duplicate",
+        f"Nothing was sent: the same call was made at {timestamp(earlier.created)} with other forwarded "
+        f"headers, so its answer is not given. Only if this is really another call, {anew}.",
+        details={"call_id": earlier.id},
+    )
+
+
 def bad_repeat(call_id: str) -> InvocationResponse:
     return failure(
         "invalid_arguments",

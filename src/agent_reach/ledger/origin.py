@@ -22,12 +22,15 @@ class Origin(Struct, omit_defaults=True, gc=False):
     parent_id: str = ""
     private: bool = False
     counted_as: str | None = None  # the tool, if it isn't the row's; "" if another row counts for this one
+    forwarded: str = ""  # the digest of the caller's headers that went with it
 
 
 _decode = Decoder(Origin).decode
 
 
-def origin_for(request: InvocationRequest, id: str, counted_as: str | None = None) -> bytes:
+def origin_for(
+    request: InvocationRequest, id: str, counted_as: str | None = None, forwarded: str = ""
+) -> bytes:
     origin = Origin(
         request.model,
         request.session_id,
@@ -38,6 +41,7 @@ def origin_for(request: InvocationRequest, id: str, counted_as: str | None = Non
         request.parent_id,
         request.private or bool(request.marks),
         counted_as,
+        forwarded,
     )
     return encode(origin)
 
@@ -49,5 +53,5 @@ def origin_of(row: Row) -> Origin:
 def continued(row: Row) -> dict[str, Any]:
     """The fields of an `InvocationRequest` that is made later, on the call's behalf."""
     fields = asdict(origin_of(row))
-    del fields["counted_as"]
+    del fields["counted_as"], fields["forwarded"]
     return fields | {"trace_id": fields["trace_id"] or row.id, "parent_id": row.id}

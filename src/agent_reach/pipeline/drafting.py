@@ -8,7 +8,6 @@ from typing import Any
 from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..ledger.identity import chain_of, digest, key_digest
-from ..ledger.ledger import Ledger
 from ..ledger.origin import origin_for
 from ..ledger.row import Row
 from ..redaction.marks import Marks
@@ -17,7 +16,8 @@ from .entry import LEASE_GRACE_S
 from .stage import LARGE_BYTES, Services
 
 
-def draft_of(tool: Tool, ledger: Ledger, request: InvocationRequest) -> Row:
+def draft_of(tool: Tool, services: Services, request: InvocationRequest) -> Row:
+    ledger = services.ledger
     caller, user, now = request.caller.name, request.user, ledger.clock()
     fingerprint, twin = tool.identify(request.caller, user, request.arguments)
     key: bytes | None
@@ -45,7 +45,7 @@ def draft_of(tool: Tool, ledger: Ledger, request: InvocationRequest) -> Row:
         looks_for_twin=not request.has_own_key,
         arguments=encode(request.arguments),
         chain=chain_of(caller, user, chain) if chain else None,
-        origin=origin_for(request, request.call_id),
+        origin=origin_for(request, request.call_id, forwarded=services.registry().forwarded(tool, request)),
         created=now,
         state="claimed" if gated else "sent",
         owner=ledger.store.owner,

@@ -75,7 +75,7 @@ class _Entering:
 
         async def ledger(request: InvocationRequest) -> InvocationResponse:
             request.entry = request.entry or Entry()
-            draft = request.entry.row or draft_of(self._tool, self._ledger, request)
+            draft = request.entry.row or draft_of(self._tool, self._services, request)
             if (has_marks or request.marks) and not request.entry.row:
                 try:
                     marks = self._tool.marks_for(request)

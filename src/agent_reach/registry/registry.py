@@ -7,6 +7,8 @@ from itertools import islice
 from ..config.source import Source
 from ..core.caller import Caller
 from ..core.nearest import ranked
+from ..core.request import InvocationRequest
+from ..ledger.identity import digest
 from .names import check_name
 from .tool import Tool
 from .versions import by_name, listed
@@ -20,6 +22,7 @@ class Registry:
         loaded = list(tools)
         self.every_version = [tool for tool in loaded if tool.spec.enabled]
         self.has_jobs = any(tool.outlives_request for tool in self.every_version)
+        self._forwarded = frozenset[bytes]().union(*{tool.adapter.forwarded for tool in self.every_version})
         self.disabled = {n for t in loaded if not t.spec.enabled for n in (t.name, t.versioned_name)}
         for default, *others in by_name(self.every_version):
             default.canaries = [tool for tool in others if tool.spec.canary]
@@ -27,6 +30,14 @@ class Registry:
             for tool in (default, *others):
                 if tool.spec.version is not None and not tool.spec.canary:
                     self._by_name.setdefault(tool.versioned_name, tool)
+
+    def forwarded(self, tool: Tool, request: InvocationRequest) -> str:
+        """A digest of the caller's headers that the call may send on, such as a tenant's name; or empty."""
+        if not self._forwarded or request.headers is None:
+            return ""
+        passes_on = tool.built_in or tool.spec.fallback or not tool.adapter.sends
+        names = sorted(self._forwarded if passes_on else tool.adapter.forwarded)
+        return digest((), repr(list(map(request.headers.get, names))).encode()).hex() if names else ""
 
     @cached_property
     def has_sensitive(self) -> bool:

@@ -178,9 +178,9 @@ class Route:
 
     def _cache_key(self, tool: Tool) -> bytes:
         request = self._request
-        return digest(
-            (request.caller.name, request.user, tool.revision, request.tool), canonical(request.arguments)
-        )
+        forwarded = self._services.registry().forwarded(tool, request)
+        labels = (request.caller.name, request.user, tool.revision, request.tool, forwarded)
+        return digest(labels, canonical(request.arguments))
 
     def _nowhere(self) -> InvocationResponse:
         if self._barred:

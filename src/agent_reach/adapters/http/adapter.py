@@ -69,6 +69,7 @@ class HttpAdapter(Adapter):
         if settings.forward_headers:
             with source.at("forward_headers").catching():
                 self._forwarding = Forwarding(settings.forward_headers)
+                self.forwarded = frozenset(self._forwarding.names)
         self._credential: Credential | None = None
         if settings.credential:
             with source.at("credential").catching():

@@ -10,7 +10,7 @@ class Forwarding:
     """`written` lists names, or maps the caller's name for each header to the backend's."""
 
     def __init__(self, written: list[str] | dict[str, str]) -> None:
-        self._names = {}
+        self.names = {}
         for theirs, ours in (
             written.items() if isinstance(written, dict) else zip(written, written, strict=True)
         ):
@@ -20,13 +20,13 @@ class Forwarding:
                     f"{theirs!r} can't be forwarded, and a caller's own token never is. To pass another "
                     "token on, map its header: {X-Upstream-Authorization: Authorization}."
                 )
-            self._names[theirs.lower().encode()] = ours.lower()
+            self.names[theirs.lower().encode()] = ours.lower()
 
     def add(self, received: dict[bytes, bytes] | None, request: HttpRequest, scrubber: Scrubber) -> Scrubber:
         """Gives a scrubber that also knows the tokens among them. Raises `Unsendable`."""
         if received is None:
             raise wire.Unsendable("This backend needs the caller's headers, which a later call doesn't have.")
-        for theirs, ours in self._names.items():
+        for theirs, ours in self.names.items():
             if theirs in received:
                 value = wire.header_value(ours, received[theirs].decode(errors="replace"))
                 request.headers.setdefault(ours, value)  # what the gateway sets itself stands
