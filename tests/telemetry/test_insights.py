@@ -163,6 +163,15 @@ async def test_no_alias_or_flow_does_what_an_agent_did_not_mean(tmp_path, backen
     assert found.flows == [] and ("lib.search", 6) in [(edge.source, edge.feeds) for edge in found.graph]
 
 
+async def test_a_callers_generous_limit_hides_no_timeout(tmp_path, backend):
+    backend.default = stall
+    async with embedded(
+        tmp_path, backend.url, tool(timeout_ms=30, retry_policy={"max_retries": 0})
+    ) as gateway:
+        await gateway.call("t", timeout_ms=60_000)
+        assert (await gateway.records.rollup(600)).figures.tally("tools", "t").sums["timeouts"] == 1
+
+
 def test_over_rest_and_the_command_line(tmp_path, backend):
     env = {"AGENT_REACH_OPERATOR_KEY": "the-operator-key"}
     config = write_config(tmp_path, config_for(backend.url, tool(timeout_ms=600_000)))

@@ -20,6 +20,7 @@ async def check(gateway, name, **statuses):
     assert stats.total.statuses == model.statuses == row.statuses == statuses and model.name == "m"
     ok, calls = statuses.get("succeeded", 0) + statuses.get("degraded", 0), sum(statuses.values())
     assert (stats.reach.calls, stats.reach.completed) == (calls - statuses.get("pending", 0), ok)
+    assert sum(stats.total.codes.values()) == stats.reach.calls - ok
     assert (session.calls, session.ok, session.success_rate) == (calls, ok, stats.reach.rate)
     return stats
 

@@ -48,7 +48,7 @@ def flows(graph: Graph, registry: Registry) -> Iterator[FlowAdvice]:
             f"{' and '.join(fed)} from its result. A flow would save the model a turn."
         )
         if second.effect != "read":
-            advice += f" {target} is a write, which the flow makes whatever {source} answers."
+            advice += f" {target} is a write, and the flow makes it each time that {source} succeeds."
         if first.effect != "read" and first.spec.compensation is None:
             advice += f" Give {source} a `compensation`, so that it is undone if {target} fails."
         yield FlowAdvice(source, target, pair.at_once, advice, as_yaml({"flows": [flow]}))

@@ -115,14 +115,16 @@ class Figures(Struct, omit_defaults=True):
     def add_version(self, contender: str, status: str, ms: float) -> None:
         self.tally("versions", contender).add(Tally({status: 1}, direct={_bin_of(ms): 1}))
 
-    def add_notes(self, record: Record, tool: str, *, hurried: bool) -> None:
+    def add_notes(self, record: Record, tool: str, timeout_ms: int) -> None:
         """What only some calls have."""
         fell_back = len(record.steps) > 1 or bool(record.steps and record.status == "degraded")
         sums = {"cost": record.cost, "retries": record.retries, "trips": bool(record.tripped)}
         per_call = {"fallbacks": fell_back, "corrected": bool(record.corrections)}
-        # A timeout that the caller shortened says nothing about the tool's own.
-        timeouts = 0 if hurried else sum(attempt.outcome == "timeout" for attempt in record.attempts)
-        _add(self.tally("tools", tool).sums, sums | per_call | {"timeouts": timeouts})
+        # An attempt that a deadline cut short says nothing about the tool's own timeout.
+        waits = [attempt.duration_ms for attempt in record.attempts if attempt.outcome == "timeout"]
+        hurried = sum(ms < 0.9 * timeout_ms for ms in waits)
+        late = {"timeouts": len(waits) - hurried, "hurried": hurried} if waits else {}
+        _add(self.tally("tools", tool).sums, sums | per_call | late)
         for tally in self._of_agent(record.caller, record.model):
             _add(tally.sums, sums if record.is_part else sums | per_call)
         for correction in record.corrections:

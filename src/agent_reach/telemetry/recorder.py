@@ -96,8 +96,7 @@ class Recorder:
                     record, (label, record.caller, record.model, record.status, code, nested, direct), line
                 )
                 if record.attempts or record.steps or record.cost or record.corrections:
-                    hurried = bool(request.timeout_ms or request.policy_timeout_ms)
-                    journal.noted.add_notes(record, label, hurried=hurried)
+                    journal.noted.add_notes(record, label, tool.timeout_ms)
                 if request.span_id and self.exporter:
                     self.exporter.add(record, request, tool)
                 if logs_calls:

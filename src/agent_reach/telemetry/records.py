@@ -41,8 +41,12 @@ class Records:
     async def search(self, /, **filters: Any) -> RecordPage:
         """The records that match all of `RecordQuery`'s filters, newest first."""
         search = Search(query_of(filters, RecordQuery), self.oldest_ms())
-        found, following = await self.read(search.run) or ([], None)
-        shown = list(map(view, found))
+
+        def page(connection: Connection) -> tuple[list[RecordView], str | None]:
+            found, following = search.run(connection)
+            return list(map(view, found)), following  # a thousand would hold up the event loop
+
+        shown, following = await self.read(page) or ([], None)
         unsettled = [record for record in shown if record.status in ("pending", "unknown", "cancelled")]
         statuses = await asyncio.gather(*(self._status_now(record.call_id) for record in unsettled))
         for record, status in zip(unsettled, statuses, strict=True):

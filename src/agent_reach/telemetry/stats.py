@@ -144,8 +144,8 @@ def _summary(name: str, tally: Tally) -> Summary:
     for outcome, count in tally.outcomes.items():
         status, _, code = outcome.partition(" ")
         statuses[status] += count
-        if code:
-            codes[code] += count
+        if status != "pending" and status not in OK and (code or count < 0):
+            codes[code or "outcome_unknown"] += count
     statuses, codes = +statuses, +codes  # the first count of a call that ended late may have been lost
     calls, ok, bins = statuses.total(), sum(statuses[status] for status in OK), tally.latencies()
     sums = Counter(tally.sums)
