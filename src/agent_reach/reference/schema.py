@@ -54,7 +54,7 @@ def _definitions() -> dict[str, JsonSchema]:
     of = dict(zip(types, schemas, strict=True))
     for shape in shapes:
         keys = keys_of(shape)
-        definitions[of[shape]["$ref"].rpartition("/")[2]] = {
+        definitions[_name(of[shape])] = {
             "type": "object",
             "properties": {key.name: of[key.type] | _notes(key) for key in keys},
             "required": [key.name for key in keys if key.required],
@@ -62,13 +62,16 @@ def _definitions() -> dict[str, JsonSchema]:
         } | ({"patternProperties": _HINT} if shape in (Settings, ToolSpec, *_SPELLINGS.values()) else {})
 
     spelled = [({"required": [key]}, of[shape]) for key, shape in _SPELLINGS.items()]
-    requests = dict.fromkeys(backend.request for backend in backends.values())
+    requests = {b.request: f"type: {name}" for name, b in reversed(backends.items()) if b.request}
+    for request, title in requests.items():  # an editor offers each form by its title
+        definitions[_name(of[request])]["title"] = title
+    # A tool's backend may be in another file, and an added type doesn't declare its requests.
+    forms = [of[request] for request in reversed(requests)] + [{"type": "object"}] * bool(added)
     names = [{"const": name, "description": backend.about} for name, backend in backends.items()]
     return definitions | {
         AnyTool.__name__: {"type": "object", **_first_of(spelled, of[ToolSpec])},
         AnyService.__name__: {"type": "object", **_first_of(spelled, of[Service])},
-        # A tool's backend may be in another file, and an added type doesn't declare its requests.
-        AnyRequest.__name__: {"anyOf": [of[r] for r in requests if r] + [{"type": "object"}] * bool(added)},
+        AnyRequest.__name__: {"anyOf": forms},
         AnyBackend.__name__: {
             "type": "object",
             "required": ["type"],
@@ -92,6 +95,10 @@ def _added_by_packages() -> dict[str, BackendType]:
         except SpecError:  # `check` says why, to a config that uses it
             continue
     return added
+
+
+def _name(reference: JsonSchema) -> str:
+    return str(reference["$ref"]).rpartition("/")[2]
 
 
 def _notes(key: Key) -> JsonSchema:
