@@ -4,8 +4,8 @@
     python3 scripts/installs.py [--extra NAME]... [PYTHON]...
 
 With each interpreter, it installs a wheel of the working tree, and the last commit by its git URL. Both must
-play the demo, and answer `--help` quickly. Then each extra's features must name the extra while it is missing,
-and work once it alone is added. It needs a package index, and for `embeddings` the Hugging Face hub.
+play the demo, and answer `--help` quickly. Then each extra's features must name the extra while it is
+missing, and work once it alone is added. It needs a package index, and for `embeddings` the Hugging Face hub.
 """
 
 import argparse

@@ -1,24 +1,23 @@
 """The manual stays true to the code."""
 
+import json
 import re
+import shlex
 import subprocess
 import sys
+from itertools import takewhile
 
+import click
 import pytest
+import trustme
 
-from agent_reach.config import document
-from agent_reach.config.settings import Settings
-from agent_reach.config.source import File, Report, Source
-from agent_reach.config.tool import ToolKeys
+from agent_reach import Gateway
+from agent_reach.cli import main
 
-from support.backend import reply
-from support.gateways import ROOT, cli, serve, write_config
+from support.docs import PAGES, blocks, configs
+from support.gateways import ROOT, write_config
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @pytest.mark.parametrize(
@@ -30,34 +29,64 @@ def test_a_generated_page_is_current(script, page):
     assert is_current, f"Run: python scripts/{script} > docs/{page}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_yaml_examples_use_real_keys(page):
-    for block in blocks(page, "yaml"):
-        for value in document.parse(block.encode()):
-            source = Source(value, File(page), Report())
-            if isinstance(value, dict) and "name" not in value:
-                source.parse(Settings if value.keys() & set(Settings.__struct_fields__) else ToolKeys)
-            assert not source.report.faults, block
+@each_page
+def test_every_config_compiles(page, tmp_path, monkeypatch):
+    """The gateway is never opened, so the hosts that an example names are never contacted."""
+    if page.name in ("adapters.md", "python-tools.md"):
+        return  # tests/adapters/test_python.py runs these, with the modules that they need
+    for name in re.findall(r"(?:env:|_env: )([A-Z_]+)", page.read_text("utf-8")):
+        monkeypatch.setenv(name, name * 8)
+    (tmp_path / "certs").mkdir()
+    for name in ("ca", "gateway"):
+        trustme.CA().cert_pem.write_to_path(tmp_path / f"certs/{name}.pem")
+    for config in configs(page):
+        Gateway.from_config(write_config(tmp_path, config))
 
 
-def test_the_readmes_example_runs(tmp_path, backend):
-    [config], [program] = blocks(PAGES[0], "yaml")[:1], blocks(PAGES[0], "python")[:1]
-    backend.script("/books/9780141439518", reply({"title": "Emma"}))
-    path = write_config(tmp_path, config.replace("http://127.0.0.1:9000", backend.url))
-    assert cli("check", cwd=tmp_path).returncode == 0
-    with serve(path) as server:
-        code = program.replace("http://localhost:8080", server.url)
-        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.stdout == "succeeded {'title': 'Emma'}\n"
+@each_page
+def test_json_examples_are_json(page):
+    for block in blocks(page, "json"):
+        json.loads(block)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def command_lines(page):
+    """The words after each `agent-reach`, in examples and in the text."""
+    text = re.sub(r"(?ms)^```(?!sh)\w+\n.*?^```", "", page.read_text("utf-8"))
+    for line in re.findall(r"(?m)(?:^|`|\$\(|&& )agent-reach ([^`)\n]+)", text):
+        yield list(takewhile(lambda word: word not in ("--", "|", ">"), shlex.split(line, comments=True)))
+
+
+@each_page
+def test_commands_and_their_options_exist(page):
+    for words in command_lines(page):
+        command, rest = main, words
+        while isinstance(command, click.Group) and rest and rest[0].isalpha():
+            assert rest[0] in command.commands, words
+            command, rest = command.commands[rest[0]], rest[1:]
+        known = {"--help", *(name for option in command.params for name in option.opts)}
+        assert set(re.findall(r"(?<![\w-])--[a-z-]+", " ".join(rest))) <= known, words
+
+
+def test_every_command_and_extra_is_in_the_manual():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    extras = re.findall(r"(?m)^([\w-]+) = \[", (ROOT / "pyproject.toml").read_text().split("\n[project.")[1])
+    listed = (ROOT / "docs/installing.md").read_text("utf-8")
+    assert "grpc" in extras
+    assert [name for name in extras if f"`{name}`" not in listed] == [], "Add it to docs/installing.md."
+    assert [name for name in main.commands if f"agent-reach {name}" not in manual] == []
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\(([\w/.-]*\.md|)(?:#([\w-]+))?\)", page.read_text("utf-8")):
-        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / name if name else page).read_text("utf-8"))
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+    text = re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+    for name, anchor in re.findall(r"\]\(([\w/.-]*)(?:#([\w-]+))?\)", text):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], name
 
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name})" not in readme] == []

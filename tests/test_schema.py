@@ -7,7 +7,7 @@ from importlib import import_module
 
 import jsonschema
 import pytest
-from test_docs import PAGES, blocks
+from support.docs import PAGES, configs
 
 from agent_reach import Gateway, adapters
 from agent_reach.config import document
@@ -103,17 +103,14 @@ agent_reach.cli.main(["schema"])
     assert "descriptor_set" in done.stdout, done.stderr
 
 
-def test_it_takes_every_example(config, manifest):
-    files = [ROOT / "deploy/reach-config.yaml", *ROOT.glob("src/agent_reach/demo/*.yaml")]
+def test_it_takes_every_example(config):
     # The type in adapters.md is another package's.
-    texts = [text for page in PAGES if page.name != "adapters.md" for text in blocks(page, "yaml")]
-    assert len(texts) > 50
-    for text in [*texts, *(file.read_text("utf-8") for file in files)]:
-        for value in document.parse(text.encode()):
-            if isinstance(value, dict) and value.keys() <= set(Settings.__struct_fields__):
-                config.validate(value)
-            else:
-                manifest.validate({"name": "t"} | value if isinstance(value, dict) else value)
+    examples = [each for page in PAGES if page.name != "adapters.md" for each in configs(page)]
+    assert len(examples) > 50
+    for file in [ROOT / "deploy/reach-config.yaml", *ROOT.glob("src/agent_reach/demo/*.yaml")]:
+        examples += document.parse(file.read_bytes())
+    for example in examples:
+        config.validate(example)
 
 
 async def test_it_takes_every_spelling_that_the_loader_takes(tmp_path, config, manifest, monkeypatch):
