@@ -39,7 +39,7 @@ class StandIn(BaseHTTPRequestHandler):
     timeout = 0.5
 
     def handle(self):
-        self.server.dialled = True
+        self.server.dialled.set()
         try:
             if self.rfile.peek(4).startswith(b"POST"):
                 self.handle_one_request()
@@ -65,7 +65,7 @@ class User(ExitStack):
         self._python = env / "bin/python"
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.server = self.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), StandIn))
-        self.server.dialled = False
+        self.server.dialled = threading.Event()
         threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
         self.callback(self.server.shutdown)
         self.address = f"127.0.0.1:{self.server.server_port}"
@@ -107,7 +107,7 @@ class User(ExitStack):
             self.cli(sections, *arguments, says="\0")
         except Failed as failed:
             said += str(failed)
-        if not self.server.dialled or "No module named" in said:
+        if not self.server.dialled.is_set() or "No module named" in said:
             raise Failed(said)
 
     @contextmanager
@@ -193,6 +193,18 @@ def framework(module, function):
     return framework_tools
 
 
+def broker(scheme):
+    def event_broker(user):
+        main = {"url": f"{scheme}://{user.address}", "publish": ["*"]}
+        tool = {"name": "tell", "backend": "b", "request": {"event": "Told"}}
+        config = backend(type="events") | {"tools": [tool], "events": {"brokers": {"main": main}}}
+        with user.serving(config):
+            if not user.server.dialled.wait(30):
+                raise Failed("Nothing was dialled.")
+
+    return event_broker
+
+
 def protobuf_spans(user):
     user.dials(ECHO | {"traces": {"url": user.url, "protocol": "http/protobuf"}}, "call", "echo")
 
@@ -226,11 +238,12 @@ USES = {
     "grpc": [grpc_from_a_proto_file, grpc_both_ways],
     "langchain": [framework("langchain", "reach_tools")],
     "mysql": [sql("mysql")],
+    "nats": [broker("nats")],
     "openai": [model("openai")],
     "openai-agents": [framework("openai_agents", "reach_tools")],
     "otlp": [protobuf_spans],
     "postgres": [sql("postgresql"), store("database", "postgresql://ann@{}/reach")],
     "pydantic-ai": [framework("pydantic_ai", "reach_toolset")],
-    "redis": [store("redis", "redis://{}")],
+    "redis": [store("redis", "redis://{}"), broker("redis")],
     "soap": [soap_call],
 }

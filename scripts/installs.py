@@ -14,10 +14,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import tomllib
 import zipfile
 from pathlib import Path
+from resource import RUSAGE_CHILDREN, getrusage
 
 from extra_uses import USES, Failed, User
 
@@ -63,16 +63,13 @@ def check_bare(label, env):
 
 
 def check_help(label, env):
-    """The best of up to five runs, since a busy machine only ever adds time."""
+    """In CPU time, which a busy machine doesn't stretch. `--help` waits for nothing."""
     times = {}
     with User(env) as user:
         for command in user.python(LIST_COMMANDS).splitlines():
-            runs = []
-            while len(runs) < 5 and min(runs, default=HELP_MS) >= HELP_MS:
-                start = time.perf_counter()
-                user.run(env / "bin/agent-reach", *command.split(), "--help")
-                runs.append((time.perf_counter() - start) * 1000)
-            times[command] = min(runs)
+            before = sum(getrusage(RUSAGE_CHILDREN)[:2])
+            user.run(env / "bin/agent-reach", *command.split(), "--help")
+            times[command] = (sum(getrusage(RUSAGE_CHILDREN)[:2]) - before) * 1000
     slow = ", ".join(f"`{command}`" for command, ms in times.items() if ms >= HELP_MS)
     report(f"{label}: --help of {len(times)} commands, {max(times.values()):.0f} ms at most", slow)
 

@@ -20,14 +20,14 @@ ADDRESS = re.compile(r"(?:http://)?(?:localhost|[\d.]+):(\d{4})")
 CHAT = 'from langchain_openai import ChatOpenAI; model = ChatOpenAI(model="m")'
 AGENTS = 'from agents import *; set_default_openai_api("chat_completions")'
 
-# By page and number: what the model says, the lines that go before and after the example, and what is printed.
+# By page and number: what the model says, the lines before and after the example, and what is printed.
 PROGRAMS = {
     ("README.md", 0): ([], "", "", "succeeded " + EMMA),
     ("agent.md", 0): ([FIND, "It is."], "", "", "It is.\nlibrary.find_book succeeded\n"),
     ("integrations.md", 0): (
         [FIND, "It is."],
         f"from langchain.agents import create_agent; {CHAT}",
-        'print(agent.invoke({"messages": ["Emma?"]})["messages"][-2].artifact.data)',
+        'print(agent.invoke({"messages": ["Emma?"]})["messages"][-2].artifact["data"])',
         EMMA,
     ),
     ("integrations.md", 1): (
@@ -63,6 +63,7 @@ RUN_ELSEWHERE = {
     "a2a-front.md": "a2a_protocol/test_front.py",
     "a2a.md": "a2a_protocol/test_agents.py",
     "adapters.md": "adapters/test_python.py",
+    "events.md": "events/test_operating.py",
     "flows.md": "flows/test_interfaces.py",
     "insights.md": "telemetry/test_manual.py",
     "jobs.md": "jobs/test_manual.py",

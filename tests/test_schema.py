@@ -7,7 +7,6 @@ from importlib import import_module
 
 import jsonschema
 import pytest
-from support.docs import PAGES, configs
 
 from agent_reach import Gateway, adapters
 from agent_reach.config import document
@@ -16,6 +15,7 @@ from agent_reach.reference.backends import TYPES
 from agent_reach.reference.keys import keys_of
 from agent_reach.reference.schema import all_shapes
 
+from support.docs import PAGES, configs
 from support.gateways import ROOT, cli, write_config
 
 SPELLINGS = r"""

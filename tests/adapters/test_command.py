@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from test_docs import blocks
 
 from agent_reach import ConfigError, Gateway
 
 from support.backend import eventually
+from support.docs import blocks
 from support.gateways import ROOT, cli, write_config
 from support.streams import read
 

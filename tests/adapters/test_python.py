@@ -23,12 +23,12 @@ from uuid import UUID
 import mcp
 import pydantic
 import pytest
-from test_docs import blocks
 from typing_extensions import TypeAliasType
 
 from agent_reach import ConfigError, Gateway, InvocationRequest, LocalToolRegistry, ReachAgent, tool
 
 from support.backend import eventually
+from support.docs import blocks
 from support.gateways import COMMAND, ROOT, cli, write_config
 from support.models import ModelServer, calls
 from support.streams import read

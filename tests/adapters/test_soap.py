@@ -6,7 +6,6 @@ from decimal import Decimal
 
 import pytest
 from lxml import etree
-from test_docs import blocks
 
 from agent_reach import Gateway
 from agent_reach.config.source import ConfigError
@@ -14,6 +13,7 @@ from agent_reach.config.source import ConfigError
 from .legacy import soap_server
 from .subjects.legacy import WSDL, envelope, fault
 from support.backend import Backend, reply
+from support.docs import blocks
 from support.gateways import ROOT, write_config
 
 BYTES = {"content_type": "application/octet-stream", "encoding": "base64", "data": "AP8="}

@@ -12,7 +12,6 @@ import pytest
 import trustme
 from hypothesis import given
 from hypothesis import strategies as st
-from test_docs import blocks
 
 from agent_reach import Gateway
 from agent_reach.adapters.sql.statement import Unrunnable, parse
@@ -20,6 +19,7 @@ from agent_reach.config.source import ConfigError
 
 from support.backend import Backend, eventually
 from support.databases import ENGINES, Database, MariaDb
+from support.docs import blocks
 from support.gateways import QUICK_RETRIES, ROOT, write_config
 from support.network import FakeNetwork, leaks
 from support.relay import Relay

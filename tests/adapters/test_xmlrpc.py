@@ -5,13 +5,13 @@ from decimal import Decimal
 from xmlrpc.client import Fault
 
 import pytest
-from test_docs import blocks
 
 from agent_reach import Gateway
 from agent_reach.config.source import ConfigError
 
 from .legacy import xmlrpc_server
 from support.backend import reply
+from support.docs import blocks
 from support.gateways import ROOT, write_config
 
 BYTES = {"content_type": "application/octet-stream", "encoding": "base64", "data": "AP8="}

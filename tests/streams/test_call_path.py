@@ -6,11 +6,11 @@ import gzip
 
 import pytest
 import yaml
-from test_docs import blocks
 
 from agent_reach import ConfigError
 
 from support.backend import drop, eventually, reply
+from support.docs import blocks
 from support.gateways import ROOT, embedded, tool
 from support.streams import CUT, NDJSON, SSE, Flood, pause, read, streamed
 

@@ -8,11 +8,11 @@ from contextlib import closing
 
 import pytest
 from mcp_gateway.servers import FIXTURE, PATIENT, Remote, gateway_for
-from test_docs import blocks
 
 from agent_reach import AsyncClient, CallFailed, Client, Gateway, LocalToolRegistry
 
 from support.backend import Backend, eventually, reply
+from support.docs import blocks
 from support.fronts import mcp_over_http, mcp_over_stdio
 from support.gateways import COMMAND, ROOT, cli, config_for, environment, serve, tool, write_config
 from support.openapi import importing, operation
