@@ -3,13 +3,13 @@
 import json
 
 import pytest
-from test_docs import blocks
 
 from agent_reach import Client, Gateway
 from agent_reach.config.source import ConfigError
 
 from .shop import REFUSE, config, flow, sent
 from support.backend import drop, reply
+from support.docs import blocks
 from support.fronts import open_front
 from support.gateways import ROOT, cli, serve, write_config
 

@@ -1,5 +1,6 @@
 """`demo`, `init` and `schema`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -43,11 +44,16 @@ tools:
 
 @click.command()
 @click.option("--serve", is_flag=True, help="Keep running under scripted traffic, with the dashboard.")
+@click.option("--shop", is_flag=True, help="Serve only the demo's shop, as an API to practise on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: a free one.")
 @click.option("--config", hidden=True, expose_value=False)
 @common.verbose_option
-def demo(serve: bool, port: int, verbose: bool) -> None:
+def demo(serve: bool, shop: bool, port: int, verbose: bool) -> None:
     """See it work, with no key, model or network."""
+    if shop:
+        _serve_shop(port)
+        return
+
     import asyncio
     import json
 
@@ -74,6 +80,14 @@ def demo(serve: bool, port: int, verbose: bool) -> None:
             await stopping.wait()
 
     common.run(run_demo(port, verbose, until_stopped if serve else None))
+
+
+def _serve_shop(port: int) -> None:
+    from ..demo.shop import Shop
+
+    with Shop(port) as shop, suppress(KeyboardInterrupt):
+        click.echo(f"The shop is described at {shop.url}/openapi.json. Ctrl-C stops it.")
+        shop.serve_forever()
 
 
 @click.command()

@@ -5,9 +5,12 @@ import random
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
 from itertools import count
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
+
+import yaml
 
 PRODUCTS: list[dict[str, Any]] = [
     {"sku": "TEA-1", "name": "Green tea", "cents": 450, "stock": 12},
@@ -22,8 +25,8 @@ _OUTAGE_S, _OUTAGE_EVERY_S = 45, 300
 class Shop(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.orders: list[Any] = []
         self.payments: list[Any] = []
@@ -50,6 +53,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(503, {"error": "the database is restarting"})
         elif path.endswith("/healthz"):
             self._reply(200, {})
+        elif path == "/openapi.json":
+            self._reply(200, yaml.safe_load(files(__package__).joinpath("openapi.yaml").read_bytes()))
         elif path == "/products":
             found = [p for p in PRODUCTS if p["cents"] <= float(query.get("max_cents", "inf"))]
             self._reply(200, {"products": found[: int(float(query.get("limit", 50)))]}, usual_ms=35)
