@@ -55,6 +55,17 @@ def test_call_needs_no_server_and_its_exit_status_tells_the_outcome(tmp_path, ba
         assert (done.returncode, done.stdout, said in done.stderr) == (status, "", True)
 
 
+def test_help_cuts_no_summary_short():
+    assert "..." not in cli("--help").stdout.partition("Commands:")[2]
+
+
+def test_check_lists_assumed_writes_first_and_stays_short(tmp_path):
+    reads = [tool(f"read{number}") for number in range(30)]
+    write_config(tmp_path, config_for(None, *reads, tool("pay", "POST", retry_policy={"max_retries": 0})))
+    lines = cli("check", cwd=tmp_path).stdout.splitlines()
+    assert (lines[1].split(), lines[-2]) == (["pay", "write"], "  and 11 more, which --json lists")
+
+
 def test_explain_and_verbose_show_the_same_stages(tmp_path, backend):
     write_config(tmp_path, config_for(backend.url, tool("a.b")))
     stages = [

@@ -100,7 +100,10 @@ class Callers:
         known = {LOCAL.name: LOCAL} | self.by_name
         name = name or LOCAL.name
         if name not in known:
-            raise UnknownCaller(f"The config has no caller named {name!r}.{did_you_mean(name, known)}")
+            stored = "To act as the holder of a stored key, list it under `callers`."
+            raise UnknownCaller(
+                f"The config has no caller named {name!r}.{did_you_mean(name, known)} {stored}"
+            )
         return known[name]
 
     def holder_of(self, key: StoredKey) -> Caller | None:

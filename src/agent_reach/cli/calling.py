@@ -62,7 +62,7 @@ def call(
     try:
         value = jsontext.decode(text.removeprefix(b"\xef\xbb\xbf"), 250)
     except jsontext.InvalidJson as error:
-        response = not_json("The arguments value", error)
+        response = not_json("""The argument, which must look like '{"name": "value"}',""", error)
     else:
         client = find_client(config, url, embedded=bool(caller or verbose))
         if stream:

@@ -35,6 +35,11 @@ class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order in which a new user needs them
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wraps a long summary, which click would cut short."""
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, c.get_short_help_str(limit=200)) for name, c in self.commands.items()])
+
     def invoke(self, ctx: click.Context) -> Any:
         """What a user can mend is a message, not a traceback."""
         try:

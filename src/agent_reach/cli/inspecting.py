@@ -1,6 +1,7 @@
 """`check`, `tools` and `explain`."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -57,10 +58,18 @@ def check(config: str | None, as_json: bool) -> None:
             for finding in findings:
                 click.echo(f"{finding.file}:{finding.line}: {label}: {common.printable(finding.message)}")
         if assumed:
-            click.echo("These tools declare no `effect`, so one is assumed:")
-            common.print_table([[f"  {name}", effect] for name, effect in assumed.items()])
+            _print_assumed(assumed)
         click.echo(_count(len(faults), "fault") if faults else f"OK: {_count(len(tools), 'tool')}")
     sys.exit(1 if faults else 0)
+
+
+def _print_assumed(assumed: Mapping[str, str], most: int = 20) -> None:
+    """Writes first: until one is declared, a model's repeat of it runs."""
+    click.echo("These tools declare no `effect`, so one is assumed. An imported one takes it in `overrides`.")
+    ordered = sorted(assumed, key=lambda name: assumed[name] == "read")
+    common.print_table([[f"  {name}", assumed[name]] for name in ordered[:most]])
+    if len(ordered) > most:
+        click.echo(f"  and {len(ordered) - most:,} more, which --json lists")
 
 
 def _count(number: int, noun: str) -> str:
