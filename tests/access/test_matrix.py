@@ -27,7 +27,7 @@ ACCESS = {
         "GET /healthz",
         "GET /readyz",
         # The dashboard asks for a session itself; tests/dashboard/test_access.py has its own matrix.
-        *("GET /ui", "GET /ui/", "GET /ui/{page}", "POST /ui/{action}"),
+        *("GET /", "GET /ui", "GET /ui/", "GET /ui/{page}", "POST /ui/{action}"),
         "GET /.well-known/oauth-protected-resource",
         "GET /.well-known/oauth-protected-resource/mcp",
         *("GET /oauth/connect/{ticket}", "POST /oauth/connect/{ticket}", "GET /oauth/callback"),

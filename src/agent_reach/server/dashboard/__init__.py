@@ -26,6 +26,7 @@ class Dashboard:
         self._parts = gateway, authenticator, auditor, rest
         self._site: Site | None = None
         self.routes = [
+            Route("GET", "/", "anyone", self._enter, "Leads to the dashboard."),
             Route("GET", "/ui", "anyone", self._enter, "Leads to the dashboard."),
             Route("GET", "/ui/", "anyone", self._serve, "The dashboard's overview."),
             Route("GET", "/ui/{page}", "anyone", self._serve, "A page of the dashboard."),
