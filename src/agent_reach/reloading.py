@@ -19,6 +19,7 @@ from .ledger.answers import timestamp
 from .snapshot import Snapshot
 
 log = logging.getLogger("agent_reach")
+_reloads = logging.getLogger("agent_reach.reloads")
 
 _RELOADED = ("tools_dir", "backends", "tools", "services", "flows", "policies", "rules")
 _POLL_S = 0.25
@@ -74,6 +75,7 @@ class Reloader:
                 log.error("The changed config is not served, and the last good one goes on:\n%s", error)
                 raise
             self.faults, self.needs_restart = [], needs_restart
+            _reloads.info("The changed config is served.")
             for warning in sorted(set(config.report.warnings)):
                 log.warning("%s", warning)
             if needs_restart:

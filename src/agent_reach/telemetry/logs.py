@@ -60,3 +60,5 @@ def configure(settings: LogSettings) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("agent_reach").setLevel(settings.level.upper())
     _calls.setLevel(logging.INFO)
+    # Whoever has just saved a file looks for a sign that it took.
+    logging.getLogger("agent_reach.reloads").setLevel("ERROR" if settings.level == "error" else "INFO")
