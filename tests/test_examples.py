@@ -68,6 +68,7 @@ RUN_ELSEWHERE = {
     "insights.md": "telemetry/test_manual.py",
     "jobs.md": "jobs/test_manual.py",
     "python-tools.md": "adapters/test_python.py",
+    "quick-start.md": "test_quick_start.py",
     "records.md": "telemetry/test_manual.py",
     "store.md": "store/test_databases.py",
     "streaming.md": "streams/test_fronts.py",
