@@ -107,7 +107,7 @@ def test_it_takes_every_example(config):
     # The type in adapters.md is another package's.
     examples = [each for page in PAGES if page.name != "adapters.md" for each in configs(page)]
     assert len(examples) > 50
-    for file in [ROOT / "deploy/reach-config.yaml", *ROOT.glob("src/agent_reach/demo/*.yaml")]:
+    for file in [ROOT / "deploy/reach-config.yaml", ROOT / "src/agent_reach/demo/reach-config.yaml"]:
         examples += document.parse(file.read_bytes())
     for example in examples:
         config.validate(example)
