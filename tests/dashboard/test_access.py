@@ -10,7 +10,7 @@ from agent_reach.server.dashboard.pages import PAGES
 
 from support.backend import Backend, wait_until
 from support.dashboard import KEY, OPERATOR, Operator
-from support.gateways import COMMAND, config_for, environment, serve, tool, write_config
+from support.gateways import COMMAND, cli, config_for, environment, serve, tool, write_config
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +97,16 @@ def test_a_session_holds_on_nodes_that_each_made_a_key(tmp_path, postgres):
     with serve(first, env=env) as one, serve(second, env=env) as two:
         operator = Operator(one).sign_in((tmp_path / "a/.reach/operator.key").read_text())
         wait_until(lambda: operator.at(two).is_signed_in)
+
+
+def test_a_session_moves_with_the_store(tmp_path, postgres):
+    env = OPERATOR | {"DATABASE": postgres.new_database()}
+    with serve(write_config(tmp_path, {"tools": []}), env=env) as server:
+        operator = Operator(server).sign_in()
+    config = write_config(tmp_path, {"store": {"database": "env:DATABASE"}})
+    assert cli("store", "move", "-c", config, env=env).returncode == 0
+    with serve(config, env=env) as moved:
+        assert operator.at(moved).is_signed_in
 
 
 def test_start_says_where_it_is_and_loads_none_of_it(tmp_path):

@@ -1,13 +1,14 @@
 """What the pages say, and what their forms do."""
 
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from agent_reach.server.dashboard.pages import PAGES
 
-from support.backend import Backend, Gate, drop, reply, wait_until
+from support.backend import Backend, Gate, drop, free_port, reply, wait_until
 from support.dashboard import KEY, OPERATOR, Operator, field
 from support.gateways import config_for, serve, tool, write_config
 from support.nodes import workers_of
@@ -181,6 +182,42 @@ def test_a_dead_letter_is_decided_on(ui, action, said, sent):
     assert said in ui.post(re.search(rf'action="\./({action}\?[^"]+)"', page)[1]).text
     assert last_audited(ui) == (f"event.{action.replace('-', '_')}", "done")
     wait_until(lambda: sum(seen.json == {"n": f"<i>{action}"} for seen in ui.backend.at("/mail")) == sent)
+
+
+def test_a_letter_that_may_have_been_acted_on_is_replayed_only_on_purpose(tmp_path):
+    fails_once = (
+        "import os, sys; first = not os.path.exists('ran'); open('ran', 'a').write('x'); sys.exit(first)"
+    )
+    config = {
+        "backends": {
+            "bus": {"type": "events"},
+            "job": {"type": "command", "command": [sys.executable, "-c", fails_once]},
+        },
+        "tools": [
+            {"name": "announce", "backend": "bus", "request": {"event": "Sold"}},
+            {"name": "job", "backend": "job"},
+        ],
+        "events": {"subscriptions": {"s": {"event": "Sold", "tool": "job", "caller": "local"}}},
+    }
+    with serve(write_config(tmp_path, config), env=OPERATOR) as server:
+        operator = Operator(server).sign_in()
+        server.invoke("announce")
+        id = wait_until(lambda: re.search(r"replay-anyway\?id=(\w+)", operator.get("events").html))[1]
+        assert operator.post(f"replay?id={id}").status == 409 and (tmp_path / "ran").read_text() == "x"
+        operator.post(f"replay-anyway?id={id}")
+        wait_until(lambda: (tmp_path / "ran").read_text() == "xx")
+
+
+def test_a_deferred_write_is_cancelled_and_the_checks_say_why_it_waits(tmp_path):
+    saved = tool(method="POST", effect="write", fallback=["deferred_sync"])
+    with serve(
+        write_config(tmp_path, config_for(f"http://127.0.0.1:{free_port()}", saved)), env=OPERATOR
+    ) as server:
+        operator, id = Operator(server).sign_in(), server.invoke("t")["call_id"]
+        assert "can't be reached" not in operator.get("doctor").text
+        assert "can't be reached: Connection refused" in operator.post("check").text
+        assert "Cancel the call" in operator.get(f"call?id={id}").text
+        wait_until(lambda: "t pending now failed" in operator.post(f"cancel?id={id}").text)
 
 
 def test_takedown_holds_even_for_a_version_that_was_brought_back(ui):

@@ -14,6 +14,7 @@ from agent_reach.net.resolver import Resolver
 
 from support.backend import Backend, free_port, reply
 from support.gateways import cli, config_for, embedded, serve, tool, write_config
+from support.grpc_shop import Shop
 from support.issuer import Issuer
 
 SECRET = "marker-of-a-secret"
@@ -48,13 +49,19 @@ def test_every_type_of_backend_well_and_broken(tmp_path, backend, postgres):
     stranger = (
         urlsplit(database)._replace(netloc=f"nobody:{SECRET}@127.0.0.1:{urlsplit(database).port}").geturl()
     )
-    with Issuer() as issuer, Backend() as bare, serve(write_config(tmp_path / "peer", {"tools": []})) as peer:
+    with (
+        Issuer() as issuer,
+        Backend() as bare,
+        Shop() as shop,
+        serve(write_config(tmp_path / "peer", {"tools": []})) as peer,
+    ):
         issuer.clients["app"] = SECRET
         oauth = {"type": "oauth2", "client_id": "app", "issuer": issuer.url}
         well = {
             "http": http("RIGHT"),
             "bare": {"type": "xmlrpc", "url": bare.url},
             "oauth": {"type": "http", "url": bare.url, "credential": oauth | {"client_secret": "env:RIGHT"}},
+            "grpc": {"type": "grpc", "url": shop.url},
             "mcp": {"type": "mcp", "command": [*FIXTURE, "stdio"]} | PATIENT,
             "sqlite": {"type": "sql", "url": "sqlite:///good.db"},
             "postgres": {"type": "sql", "url": "env:DATABASE"},

@@ -72,7 +72,11 @@ def _explain(finding: Finding, tool: Tool) -> Finding:
         return finding.mended_by("If they do harm, set on_repeat: confirm.", tool.source, "on_repeat")
     if tool.on_repeat == "allow":
         finding.cause = "The tool declares no effect, so an identical call is allowed to run again."
-        return finding.mended_by("Set effect: write. A repeat must then be confirmed.", tool.source, "effect")
+        return finding.mended_by(
+            "Set effect: write, so that a repeat must be confirmed; or read, if it changes nothing.",
+            tool.source,
+            "effect",
+        )
     finding.level = "warning"
     finding.cause = (
         "The caller said that each was a new call, with a new idempotency key or with `repeat_of`."
