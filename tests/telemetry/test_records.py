@@ -200,6 +200,15 @@ async def test_an_empty_result_that_was_not_kept_is_not_shown_as_none(tmp_path, 
     assert "has not kept it" in again.warnings[0]
 
 
+async def test_a_streamed_result_is_not_shown_as_none(tmp_path, backend):
+    backend.default = reply(b'{"copies":3}\n', content_type="application/x-ndjson")
+    async with embedded(tmp_path, backend.url, tool(stream=True)) as gateway:
+        for session in (None, "s"):
+            assert [chunk.data async for chunk in gateway.stream("t", session_id=session)] == [{"copies": 3}]
+        kept = [(record.data, record.incomplete) for record in await found(gateway)]
+    assert kept == [([{"copies": 3}], ()), (None, ("data",))]
+
+
 async def test_made_up_sessions_take_bounded_room(tmp_path, backend, store_section):
     with mock.patch.object(tables, "_MOST_SESSIONS", 2):
         async with embedded(tmp_path, backend.url, tool(properties=ISBN), **store_section) as gateway:

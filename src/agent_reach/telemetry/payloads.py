@@ -16,9 +16,9 @@ _MAX_WARNINGS = 10
 
 def withhold(record: Record) -> None:
     """Leaves no value, and no text that could quote one."""
-    # A result such as 0 or [] is an answer too, and must not pass for none.
+    had_data = record.data is not None or "data" in record.incomplete  # 0 and [] are answers too
     record.incomplete = tuple(
-        name for name in _PAYLOADS if getattr(record, name) or (name == "data" and record.data is not None)
+        name for name in _PAYLOADS if getattr(record, name) or (name == "data" and had_data)
     )
     record.arguments = record.data = record.reply = record.details = record.message = record.intent = None
     record.warnings = ()
@@ -50,7 +50,7 @@ def keep_names(record: Record) -> None:
     given = record.arguments
     record.arguments = dict.fromkeys(given, MASK) if type(given) is dict else None
     record.intent = None
-    record.incomplete = ("arguments",) if given else ()
+    record.incomplete += ("arguments",) if given else ()
 
 
 def _discreet(correction: Correction, marks: Marks) -> Correction:

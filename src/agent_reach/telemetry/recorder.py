@@ -105,7 +105,8 @@ class Recorder:
                 journal.noted.count("shed", "records")
                 log.warning("Call %s was not recorded: %s", record.id, type(error).__name__)
 
-        return self._minding_the_ledger(finish, label) if tool.ledgered else finish
+        finishing = _minding_chunks(finish) if tool.streams else finish
+        return self._minding_the_ledger(finishing, label) if tool.ledgered else finishing
 
     def _minding_the_ledger(self, finish: Finish, label: str) -> Finish:
         """A call that has waited there counts as pending, until `row_changed` counts its end."""
@@ -199,6 +200,19 @@ class Recorder:
         if self.exporter:
             await self.exporter.close()
         await self.journal.close()
+
+
+def _minding_chunks(finish: Finish) -> Finish:
+    """What went out in chunks and was not collected must not pass for no result."""
+
+    def finish_stream(request: InvocationRequest, response: InvocationResponse | None) -> None:
+        if request.sink and (
+            response is None or response.was_cut or (response.chunks and not response.payload)
+        ):
+            request.record.incomplete = ("data",)
+        finish(request, response)
+
+    return finish_stream
 
 
 def _fill(record: Record, request: InvocationRequest, response: InvocationResponse | None) -> None:
