@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from ..core.caller import LOCAL
-from ..core.nearest import nearest, words_of
+from ..core.nearest import nearest
 from ..redaction.marks import MASK
 from ..registry.registry import Registry
 from ..registry.tool import Tool
@@ -15,6 +15,7 @@ from ..schema.outline import Outline
 from ..telemetry.figures import Figures
 from ..telemetry.record import OK, Record
 from ..telemetry.stats import counted
+from .deeds import asks_for_another_deed
 from .graph import arguments_of
 from .snippets import as_yaml
 
@@ -22,15 +23,6 @@ _LEAST_TIMES = 3
 _LEAST_SHARE = 0.01  # of a tool's calls
 _OFTEN = 0.2
 _MOST = 20
-_DEEDS = [  # reading comes first
-    set(words.split())
-    for words in (
-        "get find list search read fetch lookup show check query view count track",
-        "create add new make insert place submit reserve send pay charge buy",
-        "update set edit change modify patch move rename",
-        "delete remove cancel drop destroy revoke refund release undo stop",
-    )
-]
 
 
 class FieldAdvice(Struct):
@@ -164,7 +156,7 @@ def aliases(figures: Figures, chains: list[list[Record]], registry: Registry) ->
             else f"{asked}. The nearest is {tool.name}."
         )
         can_be_alias = "/" not in name and name.split() == [name] and name.isprintable()
-        if _asks_for_another_deed(name, tool):
+        if asks_for_another_deed(name, tool):
             advice += " It seems to do something else, so an alias would mislead. A tool may be missing."
             can_be_alias = False
         elif tool.effect != "read":
@@ -172,17 +164,6 @@ def aliases(figures: Figures, chains: list[list[Record]], registry: Registry) ->
             can_be_alias &= is_shown
         snippet = as_yaml({"aliases": [*tool.spec.aliases, name]}) if can_be_alias else None
         yield AliasAdvice(name, count, tool.name, advice, snippet)
-
-
-def _asks_for_another_deed(name: str, tool: Tool) -> bool:
-    """With `delete_order` for an alias of `get_order`, an agent would be told that it had deleted it."""
-    asked, done = (
-        {deed for deed, words in enumerate(_DEEDS) if not words.isdisjoint(words_of(text).split())}
-        for text in (name, tool.name)
-    )
-    if tool.effect == "read":
-        return bool(asked) and not asked & (done | {0})
-    return bool(asked) and not asked & done and (bool(done) or asked == {0})
 
 
 def _calls(figures: Figures, tool: str) -> int:
