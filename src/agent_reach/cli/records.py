@@ -58,20 +58,12 @@ def ask(
     method: "Callable[[Gateway], Callable[..., Awaitable[Any]]]",
     query: dict[str, Any],
 ) -> Any:
-    """Asks the running gateway. With none, whoever can open the store is the operator."""
-    from urllib.parse import urlencode
+    from .running import ask_as_operator
 
-    from ..core.jsontext import copied
-    from .running import operator_client
+    async def here(gateway: "Gateway", given: dict[str, Any]) -> Any:
+        return await method(gateway)(**given)
 
-    query = {name: value for name, value in query.items() if value}
-    if client := operator_client(config, url):
-        return client.fetch(f"{path}?{urlencode(query)}")
-
-    async def here(gateway: "Gateway") -> Any:
-        return copied(await method(gateway)(**query))
-
-    return common.with_gateway(config, here)
+    return ask_as_operator(config, url, path, None, None, query, here)
 
 
 @click.command()
