@@ -99,8 +99,9 @@ async def test_an_unreadable_text_that_may_hold_a_sensitive_value_is_kept_encryp
         held = await IntentParser(gateway).parse(text, on_failure="review")
         [waiting] = await gateway.calls.newest(CallQuery(status="review"))
         revealed = await gateway.calls.reveal(held.call_id, Decision())
-        [record] = (await gateway.records.search(code="parse_failed")).records
-    assert "marker-4111" in failed.error.message and "marker" not in repr(record)
+        records = (await gateway.records.search(code="parse_failed")).records
+        assert (await gateway.records.stats()).total.codes == {"parse_failed": 2}
+    assert "marker-4111" in failed.error.message and len(records) == 2 and "marker" not in repr(records)
     assert (waiting.arguments, revealed.arguments) == ({"text": "[redacted]"}, {"text": text})
     assert not leaks(tmp_path, "marker-4111")
 

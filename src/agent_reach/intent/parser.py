@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any, Unpack
 
 import msgspec
+from msgspec.structs import replace
 
 from ..config.load import Config
 from ..core import verdicts
@@ -54,11 +55,12 @@ class IntentParser:
         except CallFailed as refusal:
             response = refusal.response
         held_as = response.call_id
-        if response.status == "failed" and response.error and response.error.code == "parse_failed":
+        if response.error and response.error.code == "parse_failed":
             private = await self._may_be_sensitive(fields.get("tools"))  # the message quotes the text
             asker = InvocationRequest(tool=response.tool, caller=caller, private=private)
-            self._gateway.recorder.refused(asker, response)
-        else:
+            # A text that is left to a person has not been parsed either.
+            self._gateway.recorder.refused(asker, replace(response, status="failed") if held_as else response)
+        if held_as or not response.call_id:
             stamped(response, response.tool).call_id = held_as or response.call_id
         response.duration_ms = round((monotonic() - started) * 1000, 3)
         return response
