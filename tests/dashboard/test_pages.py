@@ -96,6 +96,7 @@ def test_a_call_shows_what_the_backend_said_and_each_attempt(ui):
         '"名": "茶"',
         "Is it in stock?",
         "n repaired",
+        "The agent sent, as repaired",
         "(status 503)",
         "attempt 2",
     ):

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from agent_reach import Gateway
+from agent_reach.calls import Decision
 from agent_reach.doctor.examination import examine
 
 from support.backend import Backend, drop, free_port, reply, stall
@@ -62,6 +63,33 @@ async def test_timeouts(tmp_path, backend, answered, limit, option, setting, cau
         [finding] = await found(gateway, "timeouts")
         assert (finding.level, finding.setting, len(finding.calls)) == ("problem", setting, 3)
         assert cause in finding.cause
+
+
+async def test_writes_that_their_callers_cut_short(tmp_path, backend):
+    backend.default = stall
+    async with embedded(tmp_path, backend.url, tool(method="POST"), ledger={"late_answer_ms": 0}) as gateway:
+        assert (await gateway.call("t", timeout_ms=500)).status in ("unknown", "failed")
+        [finding] = await found(gateway, "timeouts")
+        assert "of the caller's" in finding.cause
+
+
+async def test_no_alias_is_advised_for_another_deed(tmp_path, backend):
+    async with embedded(tmp_path, backend.url, tool("get_order")) as gateway:
+        [finding] = await found(gateway, "tool-not-found", tool="delete_order")
+        assert finding.setting == "tools" and "something else" in finding.cause
+
+
+async def test_duplicates_of_approved_calls_jobs_and_actions(tmp_path, backend):
+    tools = tool("held", "POST", approval="required"), tool("job", "POST", background=True), tool("t", "POST")
+    policies = [{"name": "p", "match": {"action_type": "act"}, "target": "t"}]
+    async with embedded(tmp_path, backend.url, *tools, policies=policies) as gateway:
+        for _ in range(2):
+            await gateway.wait((await gateway.call("job")).call_id)
+            await gateway.calls.approve((await gateway.call("held")).call_id, Decision())
+            await gateway.execute({"action_type": "act"})
+    async with embedded(tmp_path, backend.url, *tools) as gateway:
+        subjects = {finding.subject for finding in await found(gateway, "duplicates")}
+    assert len(backend.seen) == 6 and subjects == {"held", "job", "t"}
 
 
 async def test_one_instance_hangs(tmp_path, backend):

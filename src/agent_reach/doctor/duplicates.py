@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from ..flows.tool import FlowTool
 from ..registry.tool import Tool
 from ..telemetry.record import Record
 from .case import Case, calls_in, gap_ms, grouped, ids, request_of
@@ -21,10 +22,15 @@ _is_throwaway = re.compile(
 async def duplicates(case: Case) -> AsyncIterator[Finding]:
     window_ms = case.gateway.config.settings.ledger.twin_window_ms
     status_now = case.gateway.calls.status
+    flows = (tool for tool in case.gateway.registry.tools if isinstance(tool, FlowTool))
+    steps = {step for flow in flows for step in flow.called.values()}
     for tool, tally in case.suspects(lambda tool, tally: calls_in(tally) * (tool.on_repeat != "free")):
         records = await case.records(tool=tool.name)
         # A flow's steps are left out: its own call shows whether it was repeated.
-        sent = [r for r in records if r.side_effect != "none" and not (r.replayed or r.parent_id)]
+        may_be_step = tool in steps
+        sent = [
+            r for r in records if r.side_effect != "none" and not (r.replayed or (r.is_part and may_be_step))
+        ]
         sent = list(
             {record.call_id or record.id: record for record in sent}.values()
         )  # a held call has two records

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from ..core.caller import LOCAL
 from ..gateway import Gateway
+from ..insights.deeds import asks_for_another_deed
 from .case import Case, grouped, ids
 from .finding import Finding, Level, counted
 
@@ -67,6 +68,9 @@ def _cause(name: str, gateway: Gateway, level: Level) -> Finding:
             return found(cause).mended_by(f"If it has this one, change `{key}`.", backend.source, key)
     if nearest := gateway.registry.suggest(name, LOCAL):
         tool = nearest[0]
+        if asks_for_another_deed(name, tool):
+            cause = f"No tool has this name. The nearest is {tool.name}, which seems to do something else."
+            return found(cause).mended_by("Declare the tool, or correct the agent's prompt.", setting="tools")
         care = " It is a write, so be sure that it is what they mean." * (tool.effect != "read")
         return found(f"No tool has this name, so it was guessed. The nearest is {tool.name}.").mended_by(
             f"Add it to the `aliases` of {tool.name}, or correct the agent's prompt.{care}",

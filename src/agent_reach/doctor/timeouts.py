@@ -16,7 +16,8 @@ _OFTEN = 3
 
 
 def _lost(tool: Tool, tally: Tally) -> int:
-    return max(int(tally.sums.get("timeouts", 0)), calls_in(tally, "timeout")) + calls_in(tally, "overloaded")
+    cut_off = int(tally.sums.get("timeouts", 0) + tally.sums.get("hurried", 0))
+    return max(cut_off, calls_in(tally, "timeout")) + calls_in(tally, "overloaded")
 
 
 async def timeouts(case: Case) -> AsyncIterator[Finding]:

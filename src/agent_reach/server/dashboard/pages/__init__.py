@@ -1,6 +1,5 @@
 """Each page gathers what its template shows, by the gateway's own methods. None changes anything."""
 
-from ....calls import CallQuery
 from ....gateway import Gateway
 from ....store.database import StoreUnavailable
 from ..visit import Handler
@@ -23,15 +22,12 @@ PAGES: dict[str, Handler] = {
     "doctor": health.doctor,
 }
 
-_MOST_COUNTED = 100
-
 
 async def waiting(gateway: Gateway) -> dict[str, int]:
     """What waits for a person, by its page. A page is worth showing even where these can't be had."""
-    calls = await gateway.calls.newest(CallQuery(status="review", limit=_MOST_COUNTED))
     try:
         return {
-            "review": len(calls) if isinstance(calls, list) else 0,
+            "review": sum((await gateway.calls.count_waiting()).values()),
             "flows": (await gateway.runs.counts()).get("review", 0),
             "events": sum(each.dead for each in await gateway.events.dead_letters.subscribers()),
         }

@@ -38,7 +38,7 @@ def _losses(stats: Stats) -> dict[str, list[tuple[str, int]]]:
     """The codes that ended calls at each layer, the commonest first."""
     losses: dict[str, list[tuple[str, int]]] = {"intent": [], "policy": [], "dispatch": []}
     for code, count in stats.total.codes.items():
-        if code in CODES and CODES[code].http_status != 202:  # a pending call has not ended
+        if code in CODES:
             losses[CODES[code].layer].append((code, count))
     return losses
 
