@@ -6,7 +6,7 @@ from .get_call import CALL_ID
 SPEC = ToolSpec(
     name="cancel_call",
     description="Cancel an earlier call that is still pending. Read the result: it was stopped only if "
-    "`error.code` is `cancelled`. A call that has been sent goes on.",
+    "`error.code` is `cancelled`. A call that has been sent goes on; a flow is rolled back.",
     effect="idempotent",
     input_schema={"type": "object", "required": ["call_id"], "properties": CALL_ID},
 )
