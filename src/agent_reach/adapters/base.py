@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 from ..cluster.cluster import Cluster
 from ..config.load import Config, DeclaredTool
@@ -24,6 +24,8 @@ from ..resilience.instances import Instance
 from .examining import Check
 from .fleet import Fleet
 
+T = TypeVar("T")
+
 
 class Binding(NamedTuple):
     """A tool, as much as an adapter needs to know of it."""
@@ -33,6 +35,10 @@ class Binding(NamedTuple):
     effect: Effect
     # The names that the arguments can have when they reach the adapter; None if any.
     arguments: frozenset[str] | None
+
+    def request(self, keys: type[T]) -> T | None:
+        """The tool's `request`. None if it has none, or a faulty one, which is then on the report."""
+        return self.source.at("request").parse(keys) if self.spec.request else None
 
 
 class Sender(NamedTuple):

@@ -11,26 +11,21 @@ from ..config.tool import StreamSettings, ToolSpec
 from ..core import jsontext, verdicts
 from ..core.chunks import Emitter
 from ..core.response import InvocationResponse
+from ..core.verdicts import Failed
 from ..credentials.scrubber import Scrubber
 from ..net.lines import Events, Lines
 
-_MAX_ERROR_BODY = 4_000
 _MAX_PIECE_BYTES = 256 * 1024
 _BY_LINE = ("sse", "ndjson", "lines")
 
 
-class Broken(Exception):
+class Broken(Failed):
     """The stream can't be read on."""
 
-    def __init__(self, verdict: InvocationResponse) -> None:
-        assert verdict.error is not None
-        verdict.error.retryable = False  # another attempt would bring the same
-        self.verdict, self._error = verdict, verdict.error
-
     def scrubbed(self, scrubber: Scrubber) -> InvocationResponse:
-        self._error.message = scrubber.scrub_text(self._error.message)
-        for key, value in self._error.details.items():
-            self._error.details[key] = jsontext.bounded(scrubber.scrub_value(value), _MAX_ERROR_BODY)
+        self.error.message = scrubber.scrub_text(self.error.message)
+        for key, value in self.error.details.items():
+            self.error.details[key] = jsontext.bounded(scrubber.scrub_value(value), verdicts.MAX_BODY)
         return self.verdict
 
 
@@ -162,11 +157,8 @@ class Framing:
 
 
 def _unreadable(why: str, code: str = "unexpected_result") -> Broken:
-    return Broken(verdicts.in_doubt(code, f"The backend's stream can't be read: {why}."))
+    return Broken(verdicts.inconclusive(code, f"The backend's stream can't be read: {why}."))
 
 
 def _cut(where: str) -> Broken:
-    broken = Broken(verdicts.in_doubt("backend_error", f"The backend's stream ended {where}."))
-    assert broken.verdict.error is not None
-    broken.verdict.error.retryable = True
-    return broken
+    return Broken(verdicts.in_doubt("backend_error", f"The backend's stream ended {where}."))

@@ -6,7 +6,19 @@ write. The stages above apply the tool's effect to that verdict.
 
 from typing import Any
 
+from .jsontext import TooDeep
 from .response import InvocationResponse, failure
+
+MAX_BODY = 4_000  # of a backend's own words, in an error's message or details
+
+
+class Failed(Exception):
+    """Carries a verdict up from deep inside an attempt."""
+
+    def __init__(self, verdict: InvocationResponse) -> None:
+        assert verdict.error is not None
+        super().__init__(verdict.error.message)
+        self.verdict, self.error = verdict, verdict.error
 
 
 def applied(data: Any) -> InvocationResponse:
@@ -19,6 +31,20 @@ def unreadable(code: str, message: str) -> InvocationResponse:
     return failure(code, message, side_effect="applied")
 
 
+def undecodable(what: str, why: Exception) -> InvocationResponse:
+    """`unreadable`, for an answer that can't be decoded. `what` is like "The backend sent a reply"."""
+    return unreadable(code_for(why), f"{what} that can't be read: {why}.")
+
+
+def code_for(why: Exception) -> str:
+    return "too_large" if isinstance(why, TooDeep) else "unexpected_result"
+
+
+def oversized(what: str, max_bytes: int) -> InvocationResponse:
+    """`unreadable`, for an answer past the limit. `what` is like "The backend sent"."""
+    return unreadable("too_large", f"{what} over {max_bytes:,} bytes (limits.reply_bytes). Ask for less.")
+
+
 def never_sent(
     code: str, message: str, retry_after_ms: int | None = None, **details: Any
 ) -> InvocationResponse:
@@ -29,6 +55,14 @@ def never_sent(
 def refused(code: str, message: str, **details: Any) -> InvocationResponse:
     """The request was understood and declined. The same request would be declined again."""
     return failure(code, message, details=details)
+
+
+def credential_rejected(said: str, *, first_attempt: bool, **details: Any) -> InvocationResponse:
+    """The adapter has just had the credential read again, which is worth one more attempt."""
+    message = f"{said}: it rejects the gateway's credential. An operator must correct that."
+    if first_attempt:
+        return never_sent("backend_error", message, **details)
+    return refused("backend_unavailable", message, **details)
 
 
 def tool_error(message: str, **details: Any) -> InvocationResponse:
@@ -49,6 +83,11 @@ def in_doubt(
         retry_after_ms=retry_after_ms,
         details=details,
     )
+
+
+def inconclusive(code: str, message: str, **details: Any) -> InvocationResponse:
+    """A reply came that doesn't show what became of the request. Another attempt would bring the same."""
+    return failure(code, message, status="unknown", side_effect="unknown", details=details)
 
 
 def at_work(agent: str, message: str, **details: Any) -> InvocationResponse:

@@ -6,6 +6,9 @@ from collections.abc import Hashable
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
+from ..core import verdicts
+from ..core.response import InvocationResponse
+
 # Removing a shorter value would damage ordinary replies.
 MIN_SCRUBBED_LENGTH = 6
 # A call in flight may still echo a value that has since been replaced.
@@ -82,6 +85,13 @@ class Scrubber:
                 for name, item in value.items()
             }
         return MASK if value is not None and self.scrub_text(str(value)) == MASK else value
+
+    def applied(self, data: Any, text: bytes) -> InvocationResponse:
+        """The verdict on a result whose JSON is `text`. It says so if a secret was removed."""
+        verdict = verdicts.applied(data)
+        if self.occurs_in(text) and (clean := self.scrub_value(data)) != data:
+            verdict.payload, verdict.warnings = clean, [SCRUBBED]
+        return verdict
 
     def finds(self, part: str) -> bool:
         """Whether this part of a URL holds a secret, even a short one, or one in a URL within it."""

@@ -84,17 +84,6 @@ class Guard:
                 raise TransportFailure(f"{error}. {hint}", sent=False) from None
             raise TransportFailure(error, sent=False) from None
 
-    async def addresses(self, host: str, port: int, timeout_s: float) -> list[str]:
-        """For a library that dials by itself: it must dial one of these, and uses no proxy.
-        Raises `TransportFailure`, never sent."""
-        host = canonical_host(host)
-        if refusal := self._host_refusal(host, port, any_port=True):
-            raise EgressDenied(refusal)
-        try:
-            return await self._permitted(host, host, port, timeout_s)
-        except (OSError, Unavailable) as error:
-            raise TransportFailure(error, sent=False) from None
-
     async def _permitted(self, host: str, target: str, port: int, timeout_s: float) -> list[str]:
         async with asyncio.timeout(timeout_s):
             found = await self._network.resolver.resolve(target)

@@ -29,7 +29,6 @@ from .lookups import not_a_read
 from .stage import Services, Stage
 
 MAX_PROGRESS_BYTES = 2_000
-_MAX_ERROR_BODY = 4_000
 
 
 class Rules:
@@ -78,7 +77,7 @@ class Rules:
             message = (
                 f"The backend accepted the call, and then reported a failure (`{self.settings.failed}`)."
             )
-            answer = verdicts.tool_error(message, body=jsontext.bounded(report, _MAX_ERROR_BODY))
+            answer = verdicts.tool_error(message, body=jsontext.bounded(report, verdicts.MAX_BODY))
         elif _holds(self._done, report) if self._done else status != ACCEPTED:
             answer, indicator = verdicts.applied(report), self._tool.spec.output_profile.success_indicator
             if indicator and not self._done and not (answer := judge(answer, Condition(indicator))).ok:

@@ -23,8 +23,6 @@ from ..registry.tool import Tool
 from .stage import Services, Stage
 from .streaming import reporting, streamed
 
-_MAX_ERROR_BODY = 4_000
-
 
 def stage(tool: Tool, services: Services) -> Stage:
     spec, backend, timeout_s = tool.spec, tool.adapter, tool.timeout_ms / 1000
@@ -159,11 +157,9 @@ def judge(verdict: InvocationResponse, indicator: Condition) -> InvocationRespon
             return verdict
     except Undecidable as error:
         message = f"The reply can't be judged by `{indicator.expression}`: {error}."
-        return _unjudged(
-            verdicts.in_doubt("unexpected_result", message, body=bounded(reply, _MAX_ERROR_BODY))
-        )
+        return verdicts.inconclusive("unexpected_result", message, body=bounded(reply, verdicts.MAX_BODY))
     message = f"The backend reported a failure (`{indicator.expression}` is false). Read its reply."
-    return verdicts.refused("backend_error", message, body=bounded(reply, _MAX_ERROR_BODY))
+    return verdicts.refused("backend_error", message, body=bounded(reply, verdicts.MAX_BODY))
 
 
 def _unreadable(verdict: InvocationResponse, tool: Tool) -> InvocationResponse:
@@ -172,14 +168,7 @@ def _unreadable(verdict: InvocationResponse, tool: Tool) -> InvocationResponse:
     if tool.effect == "read":
         return verdict
     if tool.spec.output_profile.success_indicator:
-        return _unjudged(verdicts.in_doubt(verdict.error.code, verdict.error.message))
+        return verdicts.inconclusive(verdict.error.code, verdict.error.message)
     success = verdicts.applied(None)
     success.warnings.append(f"The write took effect, but there is no result to show. {verdict.error.message}")
     return success
-
-
-def _unjudged(verdict: InvocationResponse) -> InvocationResponse:
-    """Another attempt would bring the same reply."""
-    assert verdict.error is not None
-    verdict.error.retryable = False
-    return verdict

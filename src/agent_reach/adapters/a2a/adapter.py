@@ -14,6 +14,7 @@ from ...core.handler import Effect
 from ...core.peer import Json
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
+from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable
 from ...net.message import HttpRequest
@@ -21,7 +22,7 @@ from ..base import Binding, Earlier, Sender
 from ..http.settings import check_url
 from ..importing import Operation
 from ..remote.adapter import FOLLOW_TIMEOUT_S, LIST_TIMEOUT_S, RemoteAdapter
-from ..remote.exchange import Failed, exchange
+from ..remote.exchange import exchange
 from .arguments import Arguments
 from .attempt import Attempt, get_task, judged
 from .card import Interface, interface_of, operations_of, read_card
@@ -58,23 +59,19 @@ class A2aAdapter(RemoteAdapter):
         try:
             card = await asyncio.to_thread(read_card, await self._fetch_card(until))
             self._use(interface_of(card))
-            if card.capabilities.extended_agent_card and self._signs_itself and self._endpoint:
+            if card.capabilities.extended_agent_card and self.own_sign and self._endpoint:
                 card = await self._extended(self._endpoint, until) or card
         except Malformed as error:
             raise self.unreadable(error) from None
         earlier, self._card = self._card, card
         return None if card == earlier else operations_of(card)
 
-    @property
-    def _signs_itself(self) -> bool:
-        return bool(self.sign) and not (self.oauth and self.oauth.per_user)
-
     async def _fetch_card(self, until: float) -> Any:
         client = (self.instances or [])[0].channel
         for path in [""] if self._url.endswith(".json") else [CARD_PATH, _OLD_CARD_PATH]:
             request = HttpRequest("GET", path)
             async with exchange(
-                self, client, request, self.home, until, signed=self._signs_itself
+                self, client, request, self.home, until, signed=bool(self.own_sign)
             ) as incoming:
                 document = await incoming.document()
                 if incoming.reply.status == 200:
@@ -91,9 +88,7 @@ class A2aAdapter(RemoteAdapter):
             async with endpoint.ask("GetExtendedAgentCard", {}, self.home, until) as incoming:
                 return await asyncio.to_thread(read_card, await endpoint.result(incoming))
         except Failed as failed:
-            if failed.verdict.status == "failed" and not (
-                failed.verdict.error and failed.verdict.error.retryable
-            ):
+            if failed.verdict.status == "failed" and not failed.error.retryable:
                 return None
             raise
 
@@ -122,7 +117,7 @@ class A2aAdapter(RemoteAdapter):
 
     def bind(self, tool: Binding) -> Sender:
         self.check_stream(tool.spec)
-        settings = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
+        settings = tool.request(RequestSettings)
         metadata = {"metadata": {"skill": settings.skill}} if settings and settings.skill else {}
         in_chunks, is_read = self.streams(tool.spec), tool.effect == "read"
 
@@ -204,7 +199,7 @@ class A2aAdapter(RemoteAdapter):
         try:
             event, incoming = await get_task(self._endpoint, id, call.owner, monotonic() + FOLLOW_TIMEOUT_S)
         except Failed as failed:
-            if failed.verdict.error and failed.verdict.error.details.get("reason") == "TASK_NOT_FOUND":
+            if failed.error.details.get("reason") == "TASK_NOT_FOUND":
                 doubt = verdicts.in_doubt(
                     "backend_error", f"The agent has forgotten the task {id}.", task_id=id
                 )

@@ -8,11 +8,12 @@ from ...core import verdicts
 from ...core.peer import Json
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
+from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...credentials.scrubber import SCRUBBED
 from ...credentials.secrets import SecretUnavailable
 from ..remote.adapter import RemoteAdapter, answer_due
-from ..remote.exchange import Failed, Incoming, too_large
+from ..remote.exchange import Incoming, too_large
 from .endpoint import Endpoint
 from .pieces import Pieces
 from .task import Task, content
@@ -67,8 +68,8 @@ class Attempt:
                     result = await endpoint.result(incoming, first_attempt=self._call.attempt == 0)
                     await self._take(await endpoint.event(result, incoming), incoming)
         except Failed as failed:
-            is_lost = failed.verdict.status == "unknown" and failed.code in ("timeout", "backend_error")
-            if not (is_lost and task.state) or (self._in_chunks and failed.code != "timeout"):
+            is_lost = failed.verdict.status == "unknown" and failed.error.code in ("timeout", "backend_error")
+            if not (is_lost and task.state) or (self._in_chunks and failed.error.code != "timeout"):
                 return self._about_task(failed)
         if not task.state or (self._in_chunks and can_stream and task.is_under_way and not self._is_due):
             cut = f"The agent {self._backend.name!r} ended its stream before its task."
@@ -80,8 +81,7 @@ class Attempt:
         try:
             await self._poll(self._until)
         except Failed as failed:
-            assert failed.verdict.error is not None
-            return verdicts.refused(failed.code, str(failed), **failed.verdict.error.details)
+            return verdicts.refused(failed.error.code, str(failed), **failed.error.details)
         return await self._wait()
 
     @property
@@ -134,7 +134,7 @@ class Attempt:
                     trouble = None
             except Failed as failed:
                 trouble = trouble if self._is_due else failed
-                if not (failed.verdict.error and failed.verdict.error.retryable):
+                if not failed.error.retryable:
                     break
         if trouble:
             lost = f"The agent took the task, and can't be asked about it. {trouble}"
@@ -151,9 +151,7 @@ class Attempt:
 
     def _about_task(self, failed: Failed) -> InvocationResponse:
         """Once there is a task, no error proves that nothing was done, and another attempt would make two."""
-        verdict = failed.verdict
-        assert verdict.error is not None
         if self.task.state:
-            verdict.side_effect, verdict.error.retryable = "unknown", False
-            verdict.error.details |= self.task.ids
-        return verdict
+            failed.verdict.side_effect, failed.error.retryable = "unknown", False
+            failed.error.details |= self.task.ids
+        return failed.verdict

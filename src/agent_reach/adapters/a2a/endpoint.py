@@ -11,11 +11,12 @@ from ...core import verdicts
 from ...core.jsontext import bounded, encode
 from ...core.peer import Json
 from ...core.request import InvocationRequest
+from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...net.client import HttpClient
 from ...net.message import URL_SYNTAX, HttpRequest
 from ..remote.adapter import RemoteAdapter
-from ..remote.exchange import END, Failed, Incoming, exchange
+from ..remote.exchange import END, Incoming, exchange
 from . import protocol
 from .card import Interface
 
@@ -32,7 +33,6 @@ _REASONS = {
 }
 # Every other error that A2A defines says that the request was not taken up.
 _REFUSALS = set(_REASONS.values()) - {"INTERNAL_ERROR", "INVALID_AGENT_RESPONSE"}
-_MAX_ERROR_BODY = 4_000
 _LARGE_BYTES = 64 * 1024
 
 
@@ -95,7 +95,7 @@ class Endpoint:
         if not (error := document.get("error")):
             return document if self.interface.is_rest else document.get("result")
         reason, said = _reason(document), error.get("message") if isinstance(error, dict) else error
-        details = {"reason": reason, "body": bounded(error, _MAX_ERROR_BODY)}
+        details = {"reason": reason, "body": bounded(error, verdicts.MAX_BODY)}
         agent = f"The agent {self._backend.name!r}"
         if reason in _REFUSALS:
             raise Failed(verdicts.refused("backend_error", f"{agent} refused: {said!s:.500}", **details))

@@ -7,7 +7,6 @@ from ...core.response import InvocationResponse, failure
 
 _UNDER_WAY = ("", "submitted", "working", "unspecified")
 _WAITING = ("input_required", "auth_required")
-_MAX_WORDS = 4_000
 
 
 class Task:
@@ -70,11 +69,11 @@ class Task:
             return verdicts.applied({"state": self.state} | self.result())
         said = content([[part] for part in self.words])
         details: Json = (
-            {"state": self.state} | self.ids | ({"said": bounded(said, _MAX_WORDS)} if said else {})
+            {"state": self.state} | self.ids | ({"said": bounded(said, verdicts.MAX_BODY)} if said else {})
         )
         if made := content(list(self.artifacts.values())):
-            details["so_far"] = bounded(made, _MAX_WORDS)
-        subject, words = f"The agent {agent!r}", str(said.get("text", ""))[:_MAX_WORDS]
+            details["so_far"] = bounded(made, verdicts.MAX_BODY)
+        subject, words = f"The agent {agent!r}", str(said.get("text", ""))[: verdicts.MAX_BODY]
         quoted = f" It says: {words}" if words else ""
         if self.state == "input_required":
             advice = "needs more to go on, and has not finished. Call this tool again with the answer."
@@ -89,12 +88,8 @@ class Task:
             return verdicts.at_work(agent, f"{subject} waits for someone's authorisation.{quoted}", **details)
         if self.state in ("submitted", "working"):
             return verdicts.at_work(agent, f"{subject} is still working on the task {self.id}.", **details)
-        doubt = verdicts.in_doubt(
-            "backend_error", f"{subject} can't tell how the task stands.{quoted}", **details
-        )
-        assert doubt.error is not None
-        doubt.error.retryable = False
-        return doubt
+        message = f"{subject} can't tell how the task stands.{quoted}"
+        return verdicts.inconclusive("backend_error", message, **details)
 
 
 def content(groups: list[list[Json]]) -> Json:

@@ -29,7 +29,6 @@ from .run import Run
 from .settings import CommandSettings, RequestSettings
 from .words import Line, Unsendable
 
-_MAX_SHOWN = 4_000
 _MAX_WARNING = 1_000
 _LEFT_RUNNING = (
     "The program exited while something that it had started still ran. That was not waited for, "
@@ -59,8 +58,7 @@ class CommandAdapter(Adapter):
         yield Check("reachability", True, f"The program {self._words[0]} is there. It was not run.")
 
     def bind(self, tool: Binding) -> Sender:
-        parsed = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
-        settings, stream = parsed or RequestSettings(), stream_settings(tool.spec)
+        settings, stream = tool.request(RequestSettings) or RequestSettings(), stream_settings(tool.spec)
         with under("request", "args"):
             line = Line(self._words, settings.args)
             check_names(line.names, tool.arguments)
@@ -138,13 +136,11 @@ class CommandAdapter(Adapter):
         if (room >= 0 or not is_read) and (failed := self._failure(run, settings, pieces)):
             return failed
         if room < 0:
-            limit = f"{self.limits.reply_bytes:,} bytes (limits.reply_bytes)"
-            return verdicts.unreadable("too_large", f"{self._label} wrote over {limit}. Ask for less.")
+            return verdicts.oversized(f"{self._label} wrote", self.limits.reply_bytes)
         try:
             data, changed = await self._data(b"".join(pieces), settings)
         except (Malformed, jsontext.TooDeep) as error:
-            code = "unexpected_result" if isinstance(error, Malformed) else "too_large"
-            return verdicts.unreadable(code, f"{self._label} wrote output that can't be read: {error}.")
+            return verdicts.undecodable(f"{self._label} wrote output", error)
         verdict = self._success(run, data)
         verdict.warnings += [SCRUBBED] * changed
         return verdict
@@ -192,8 +188,8 @@ class CommandAdapter(Adapter):
             return verdicts.in_doubt("backend_error", f"{self._label} was stopped as the gateway closed.")
         if status in settings.ok_statuses:
             return None
-        details: dict[str, Any] = {"body": self._ending(run.errors, _MAX_SHOWN)}
-        if written := self._ending(b"".join(output), _MAX_SHOWN):
+        details: dict[str, Any] = {"body": self._ending(run.errors, verdicts.MAX_BODY)}
+        if written := self._ending(b"".join(output), verdicts.MAX_BODY):
             details["output"] = written
         if status < 0:
             message = f"{self._label} was ended by signal {-status} ({signal.strsignal(-status)})."

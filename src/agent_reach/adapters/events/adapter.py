@@ -43,7 +43,7 @@ class EventsAdapter(Adapter):
         return "keyed"  # the outbox takes an event's id once
 
     def bind(self, tool: Binding) -> Sender:
-        settings = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
+        settings = tool.request(RequestSettings)
         if settings is None:
             raise SpecError("Name the event that this publishes, as in `request: {event: LoanCreated}`.")
         if tool.effect == "read":

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from functools import partial
 from time import monotonic
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from grpc import StatusCode
 from grpc.aio import AioRpcError, Channel
@@ -16,7 +16,7 @@ from ...config.tool import ToolSpec
 from ...core import jsontext, trace, verdicts
 from ...core.handler import Effect
 from ...core.nearest import did_you_mean
-from ...core.request import HOPS_HEADER, InvocationRequest
+from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
 from ...net.addresses import origin_of
 from ...net.message import HttpRequest, TransportFailure
@@ -27,7 +27,7 @@ from ..fleet import HealthCheck, Registration
 from ..http.adapter import HttpAdapter
 from ..http.judge import judge_failure
 from ..http.settings import InstanceSettings
-from ..http.wire import Unsendable
+from ..http.wire import Unsendable, hops_header
 from . import payloads
 from .catalog import Method
 from .discovery import Discovery
@@ -139,7 +139,7 @@ class GrpcAdapter(HttpAdapter):
         self.check_forwarding(tool.spec)
         if not tool.spec.request:
             raise SpecError("Name the method that this calls, as in `request: {method: shop.Stock/Count}`.")
-        settings = tool.source.at("request").parse(RequestSettings)
+        settings = tool.request(RequestSettings)
         name = settings.method.lstrip("/") if settings else ""
         if settings and self._discovery.catalog:
             self._method(name, tool)
@@ -162,8 +162,7 @@ class GrpcAdapter(HttpAdapter):
             except TransportFailure as failure:
                 return judge_failure(self.name, failure, call.attempt_timeout_s)
             except (Unreadable, jsontext.TooDeep) as error:
-                code = "unexpected_result" if isinstance(error, Unreadable) else "too_large"
-                return verdicts.unreadable(code, f"{self._label} sent a reply that can't be read: {error}.")
+                return verdicts.undecodable(f"{self._label} sent a reply", error)
 
         return Sender(f"{name} on {self.name}", send)
 
@@ -175,7 +174,7 @@ class GrpcAdapter(HttpAdapter):
         content = await payloads.request(method, call.arguments)
         head = HttpRequest("POST", method.path, headers=dict(self._headers))
         if call.hops:
-            head.headers[HOPS_HEADER] = ",".join(quote(hop, safe="") for hop in (*call.hops, self.name))
+            head.headers |= hops_header(call.hops, self.name)
         if call.traceparent:
             head.headers |= trace.outgoing(call)
         if keyed:
@@ -219,10 +218,9 @@ class GrpcAdapter(HttpAdapter):
         return await payloads.result(method, reply, scrubber, nesting)
 
     async def own_metadata(self) -> Metadata:
-        """For the gateway's own requests. A user's token serves that user's calls only."""
         head = HttpRequest("POST", "/", headers=dict(self._headers))
-        if self.sign and not (self.oauth and self.oauth.per_user):
-            await self.sign(head, self.home, None)
+        if sign := self.own_sign:
+            await sign(head, self.home, None)
         return as_metadata(head.headers)
 
     async def close(self) -> None:

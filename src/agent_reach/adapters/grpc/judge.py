@@ -14,7 +14,6 @@ from ...credentials.scrubber import Scrubber
 from .reading import Reader, Unreadable
 
 _MAX_MESSAGE = 500
-_MAX_DETAIL_BYTES = 4_000
 _MAX_DETAILS = 20
 # gRPC never makes the first six itself, but for Rust's size limits, and the rest only before a handler runs.
 _REFUSALS = {
@@ -48,10 +47,10 @@ def status_of(error: AioRpcError, reader: Reader, scrubber: Scrubber) -> Status:
             names_quota |= packed.Is(error_details_pb2.QuotaFailure.DESCRIPTOR)
             if packed.Unpack(retry := error_details_pb2.RetryInfo()):
                 wait_ms = max(retry.retry_delay.ToMilliseconds(), 0)
-            details.append(jsontext.bounded(scrubber.scrub_value(reader.read(packed)), _MAX_DETAIL_BYTES))
+            details.append(jsontext.bounded(scrubber.scrub_value(reader.read(packed)), verdicts.MAX_BODY))
     except (DecodeError, Unreadable):
         details.append("The rest of the details can't be read.")
-    message = scrubber.scrub_text(error.details() or "")[:_MAX_DETAIL_BYTES]
+    message = scrubber.scrub_text(error.details() or "")[: verdicts.MAX_BODY]
     return Status(error.code().name, message, details, wait_ms, names_quota)
 
 
@@ -84,11 +83,7 @@ def judge_status(
     if code in not_processed:
         return verdicts.never_sent("backend_unavailable", f"{said}.", wait, **facts)
     if code == "UNAUTHENTICATED":
-        # The credential has just been read again, which is worth one more attempt.
-        said += ". It rejects the gateway's credential. An operator must correct that."
-        if first_attempt:
-            return verdicts.never_sent("backend_error", said, **facts)
-        return verdicts.refused("backend_unavailable", said, **facts)
+        return verdicts.credential_rejected(said, first_attempt=first_attempt, **facts)
     if code in _REFUSALS:
         return verdicts.refused("backend_error", f"{said}. Read its reply before trying again.", **facts)
     cause = "timeout" if code == "DEADLINE_EXCEEDED" else "rate_limited" if exhausted else "backend_error"

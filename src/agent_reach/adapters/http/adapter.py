@@ -31,8 +31,6 @@ from .request import RequestMapping, RequestSettings, method_of
 from .settings import HttpSettings, InstanceSettings, check_url
 from .streaming import StreamedReply, Streaming, asking_for
 
-_MAX_ERROR_BODY = 4_000
-
 
 class HttpAdapter(Adapter):
     settings_type: ClassVar[type[HttpSettings]] = HttpSettings
@@ -75,6 +73,11 @@ class HttpAdapter(Adapter):
             with source.at("credential").catching():
                 self._credential = self.credential(settings.credential, self.guard)
         self.sign: Signer | None = self._credential.sign if self._credential else None
+
+    @property
+    def own_sign(self) -> Signer | None:
+        """For the gateway's own requests: a user's token serves that user's calls only."""
+        return None if self.oauth and self.oauth.per_user else self.sign
 
     def _declare(self, url: str, source: Source) -> None:
         self.guard.declare(url)
@@ -123,9 +126,9 @@ class HttpAdapter(Adapter):
 
     async def examine(self, instance: Instance) -> AsyncIterator[Check]:
         yield await look_up(self.guard, origin_of(instance.url), instance.address)
-        # A user's token serves that user's calls only.
-        sign = None if self.oauth and self.oauth.per_user else self.sign
-        async for check in examine_http(instance.channel, self._settings.health_check, sign, self.home):
+        async for check in examine_http(
+            instance.channel, self._settings.health_check, self.own_sign, self.home
+        ):
             yield check
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
@@ -139,7 +142,7 @@ class HttpAdapter(Adapter):
 
     def bind(self, tool: Binding) -> Sender:
         self.check_forwarding(tool.spec)
-        settings = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
+        settings = tool.request(RequestSettings)
         with under("request"):
             mapping = RequestMapping(method_of(tool.spec), settings or RequestSettings(), tool.arguments)
         send = self.sender(mapping, tool.effect, stream=stream_settings(tool.spec))
@@ -234,14 +237,12 @@ class HttpAdapter(Adapter):
             if type(reply) is StreamedReply:
                 return reply.verdict
             if reply.too_large:
-                message = f"{self._label} sent over {max_bytes:,} bytes (limits.reply_bytes). Ask for less."
-                return verdicts.unreadable("too_large", message)
+                return verdicts.oversized(f"{self._label} sent", max_bytes)
             body, content_type = reply.body, reply.header(b"content-type")
             try:
                 data, changed = await read_content(body, content_type, scrubber, max_nesting)
             except (Malformed, jsontext.TooDeep) as error:
-                code = "unexpected_result" if isinstance(error, Malformed) else "too_large"
-                return verdicts.unreadable(code, f"{self._label} sent a reply that can't be read: {error}.")
+                return verdicts.undecodable(f"{self._label} sent a reply", error)
             verdict = verdicts.applied(data)
             if changed:
                 verdict.warnings.append(SCRUBBED)
@@ -264,11 +265,11 @@ class HttpAdapter(Adapter):
 
 
 async def _error_body(reply: HttpReply, scrubber: Scrubber) -> Any:
-    if len(reply.body) <= _MAX_ERROR_BODY:
+    if len(reply.body) <= verdicts.MAX_BODY:
         try:
             return (await read_content(reply.body, reply.header(b"content-type"), scrubber, 32))[0]
         except ValueError:
             pass
     # Scrubbed before it is cut, or the cut could leave half a secret.
-    text = scrubber.scrub(reply.body)[:_MAX_ERROR_BODY].decode(errors="replace")
-    return text + "…" if len(reply.body) > _MAX_ERROR_BODY else text
+    text = scrubber.scrub(reply.body)[: verdicts.MAX_BODY].decode(errors="replace")
+    return text + "…" if len(reply.body) > verdicts.MAX_BODY else text

@@ -11,14 +11,13 @@ from ...core import jsontext, verdicts
 from ...core.handler import Effect, Handler
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
-from ...credentials.scrubber import SCRUBBED, Scrubber
+from ...credentials.scrubber import Scrubber
 from ...net.message import HttpReply, HttpRequest
 from .adapter import HttpAdapter
 from .content import Malformed
 from .wire import Unsendable
 
 _INLINE_BYTES = 4_000  # XML libraries are slow, so more than this is work for a thread
-_MAX_FAULT = 4_000
 
 
 class Fault(Exception):
@@ -66,21 +65,11 @@ def envelope_sender(
         except (Malformed, Unusable, jsontext.TooDeep) as error:
             if reply.status in fault_statuses:
                 return None
-            code = "too_large" if isinstance(error, jsontext.TooDeep) else "unexpected_result"
             message = f"{label} sent a reply that can't be read: {scrubber.scrub_text(str(error))[:300]}."
-            if not isinstance(error, Malformed):
-                return verdicts.unreadable(code, message)
-            doubt = verdicts.in_doubt(code, message)  # it may have been a fault
-            assert doubt.error is not None
-            doubt.error.retryable = False
-            return doubt
-        if reply.status in fault_statuses:
-            return None
-        verdict = verdicts.applied(data)
-        if scrubber.occurs_in(text) and (clean := scrubber.scrub_value(data)) != data:
-            verdict.payload = clean
-            verdict.warnings.append(SCRUBBED)
-        return verdict
+            may_be_a_fault = isinstance(error, Malformed)
+            verdict = verdicts.inconclusive if may_be_a_fault else verdicts.unreadable
+            return verdict(verdicts.code_for(error), message)
+        return None if reply.status in fault_statuses else scrubber.applied(data, text)
 
     async def read(reply: HttpReply, scrubber: Scrubber) -> InvocationResponse | None:
         if reply.too_large or not (200 <= reply.status < 300 or reply.status in fault_statuses):
@@ -110,11 +99,11 @@ def envelope_sender(
 
 def _judge_fault(label: str, fault: Fault, scrubber: Scrubber) -> InvocationResponse:
     details = {
-        key: jsontext.bounded(scrubber.scrub_value(value), _MAX_FAULT)
+        key: jsontext.bounded(scrubber.scrub_value(value), verdicts.MAX_BODY)
         for key, value in fault.details.items()
         if value not in (None, [])
     }
-    message = f"{label} answered with a fault: {scrubber.scrub_text(str(fault))[:_MAX_FAULT]}"
+    message = f"{label} answered with a fault: {scrubber.scrub_text(str(fault))[: verdicts.MAX_BODY]}"
     if fault.is_refusal:
         return verdicts.refused("backend_error", message, **details)
     return verdicts.tool_error(message, **details)

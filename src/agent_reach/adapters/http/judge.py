@@ -37,11 +37,7 @@ def judge_status(
     if status in not_processed:
         return verdicts.never_sent("backend_unavailable", f"{said}.", wait, status=status, body=body)
     if status == 401:
-        # The credential has just been read again, which is worth one more attempt.
-        message = f"{said}: it rejects the gateway's credential. An operator must correct that."
-        if first_attempt:
-            return verdicts.never_sent("backend_error", message, status=status, body=body)
-        return verdicts.refused("backend_unavailable", message, status=status, body=body)
+        return verdicts.credential_rejected(said, first_attempt=first_attempt, status=status, body=body)
     error = body.get("error") if status == 409 and isinstance(body, dict) else None
     if isinstance(error, dict) and error.get("code") == "hop_limit":  # from a gateway further on
         return verdicts.refused("hop_limit", str(error.get("message")))

@@ -17,6 +17,7 @@ from ...core.peer import Json, Unanswered
 from ...core.request import HOPS_HEADER, InvocationRequest
 from ...core.response import InvocationResponse
 from ...core.state import STORED_KEYS_FILE
+from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable
 from ...net.addresses import origin_of
@@ -28,7 +29,7 @@ from .catalog import Catalog
 from .endpoint import Endpoint
 from .handshake import Connector
 from .headers import mirrors
-from .link import Call, Failed, Notice, log
+from .link import Call, Notice, log
 from .pool import Pool
 from .progress import relaying
 from .protocol import ACKNOWLEDGED, INVALID_PARAMS, TOOLS_CHANGED, RpcError, part
@@ -82,7 +83,7 @@ class McpAdapter(Adapter):
     def bind(self, tool: Binding) -> Sender:
         if not tool.spec.request:
             raise SpecError("Name the server's tool that this calls, as in `request: {tool: read_file}`.")
-        settings = tool.source.at("request").parse(RequestSettings)
+        settings = tool.request(RequestSettings)
         name, is_write, keyed = (
             settings.tool if settings else "",
             tool.effect != "read",

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import cast
 
 from ...core import verdicts
+from ...core.verdicts import Failed
 from ...net.lines import Lines
 from ..base import Adapter
 from ..process import KILL, TERMINATE, signal_group, start
 from ..programs import Program
-from .link import DuplexLink, Failed, log, within
+from .link import DuplexLink, log, within
 
 _GRACE_S = 1
 

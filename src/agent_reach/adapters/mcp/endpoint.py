@@ -6,6 +6,7 @@ from time import monotonic
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
 from ...config.source import SpecError, under
+from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable
 from ...net.client import HttpClient
@@ -16,7 +17,6 @@ from ..http.judge import judge_status
 from ..http.settings import check_url
 from ..http.wire import check_header
 from ..programs import revealed, text_or_secret
-from .link import Failed
 from .settings import McpSettings
 
 _TOKEN_LENGTH = 16

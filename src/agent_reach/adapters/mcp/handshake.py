@@ -7,6 +7,7 @@ from pathlib import Path
 from ...config.source import SpecError
 from ...core import verdicts
 from ...core.peer import Json, Unanswered
+from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...credentials.refusals import judge_missing
 from ...credentials.secrets import SecretUnavailable
@@ -16,7 +17,7 @@ from ..programs import Program
 from . import protocol
 from .child import ChildLink
 from .endpoint import Endpoint
-from .link import FOREVER_S, Call, Failed, Link, within
+from .link import FOREVER_S, Call, Link, within
 from .protocol import HANDSHAKE_VERSIONS, STATELESS_VERSION, RpcError, part
 from .session import ListChange, Session
 from .settings import McpSettings

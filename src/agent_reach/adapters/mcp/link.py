@@ -15,6 +15,7 @@ from msgspec import DecodeError, Struct, json
 from ...core import bulk, jsontext, verdicts
 from ...core.peer import Json, Peer
 from ...core.response import InvocationResponse
+from ...core.verdicts import Failed
 from ..base import Adapter
 from .headers import Mirrors
 from .protocol import id_in, is_id
@@ -24,16 +25,6 @@ log = logging.getLogger("agent_reach")
 FOREVER_S = 1e6
 WAS_SCRUBBED = "reach/scrubbed"  # set on a tool's result
 Notice = Callable[[str, Json], None]
-
-
-class Failed(Exception):
-    """A request got no JSON-RPC answer."""
-
-    def __init__(self, verdict: InvocationResponse) -> None:
-        assert verdict.error is not None
-        super().__init__(verdict.error.message)
-        self.verdict = verdict
-        self.error = verdict.error
 
 
 class Expired(Failed):
@@ -186,11 +177,9 @@ class Link(ABC):
         return scrubbed
 
     def unreadable(self, code: str, why: str) -> Failed:
-        """Only the reply says whether the tool succeeded, and another attempt would bring the same one."""
+        """Only the reply says whether the tool succeeded."""
         message = f"The backend {self.backend.name!r} sent a reply that can't be read: {why}."
-        failed = Failed(verdicts.in_doubt(code, message))
-        failed.error.retryable = False
-        return failed
+        return Failed(verdicts.inconclusive(code, message))
 
 
 class DuplexLink(Link):

@@ -7,9 +7,10 @@ from time import monotonic
 from typing import TypeVar
 
 from ...core import verdicts
+from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from .handshake import Connector, Unstarted
-from .link import FOREVER_S, Expired, Failed, within
+from .link import FOREVER_S, Expired, within
 from .session import Session
 from .settings import McpSettings
 from .streamable import StreamableLink

@@ -7,9 +7,10 @@ from ...core import jsontext, verdicts
 from ...core.binary import media_in
 from ...core.peer import Json, Unanswered
 from ...core.response import InvocationResponse
+from ...core.verdicts import Failed
 from ...credentials.scrubber import SCRUBBED
 from . import protocol
-from .link import WAS_SCRUBBED, Call, Failed
+from .link import WAS_SCRUBBED, Call
 from .protocol import RpcError
 
 _MAX_ERROR_LENGTH = 20_000

@@ -9,8 +9,9 @@ from time import monotonic
 from typing import Any
 
 from ...core.peer import Json, Unanswered
+from ...core.verdicts import Failed
 from . import protocol
-from .link import FOREVER_S, Call, Failed, Link, Notice
+from .link import FOREVER_S, Call, Link, Notice
 from .protocol import LOG_LEVELS, STATELESS_VERSION, RpcError, is_id, part
 from .streamable import StreamableLink
 

@@ -4,12 +4,13 @@ import asyncio
 from time import monotonic
 
 from ...core import verdicts
+from ...core.verdicts import Failed
 from ...net.lines import Events
 from ...net.message import TransportFailure
 from ..base import Adapter
 from ..http.judge import judge_failure
 from .endpoint import Endpoint, is_event_stream, read_body
-from .link import FOREVER_S, Call, DuplexLink, Expired, Failed
+from .link import FOREVER_S, Call, DuplexLink, Expired
 
 
 class SseLink(DuplexLink):

@@ -7,6 +7,7 @@ from time import monotonic
 
 from ...core import verdicts
 from ...core.peer import Json
+from ...core.verdicts import Failed
 from ...net.connection import Connection
 from ...net.lines import Events
 from ...net.message import HttpReply, TransportFailure
@@ -14,7 +15,7 @@ from ..base import Adapter
 from ..http.judge import judge_failure
 from .endpoint import Endpoint, is_event_stream, read_body
 from .headers import routing
-from .link import FOREVER_S, Call, Expired, Failed, Link, large_response_to
+from .link import FOREVER_S, Call, Expired, Link, large_response_to
 from .protocol import METHOD_NOT_FOUND, STATELESS_VERSION, part
 
 _POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}

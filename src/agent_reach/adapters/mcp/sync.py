@@ -6,10 +6,11 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from ...core.peer import Json
+from ...core.verdicts import Failed
 from ..importing import Importer, Operation, reshapes
 from .catalog import Catalog
 from .handshake import Unstarted
-from .link import FOREVER_S, Failed, log, within
+from .link import FOREVER_S, log, within
 from .pool import Pool, backoff_s
 from .protocol import LIST_CHANGES, RpcError, part
 from .session import Session

@@ -97,9 +97,8 @@ class DescribedAdapter(HttpAdapter):
         for client in (instance.channel for instance in self.instances or ()):
             if same_origin(url, client.origin) and request.path.startswith(f"{client.prefix}/"):
                 request.headers |= self._headers
-                # A user's token serves that user's calls only.
-                if self.sign and not (self.oauth and self.oauth.per_user):
-                    await self.sign(request, self.home, None)
+                if sign := self.own_sign:
+                    await sign(request, self.home, None)
                 return
 
     def point_at(self, server: str, source: Source) -> None:

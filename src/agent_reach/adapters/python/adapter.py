@@ -107,7 +107,7 @@ class PythonAdapter(Adapter):
             return False
 
     def bind(self, tool: Binding) -> Sender:
-        settings = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
+        settings = tool.request(RequestSettings)
         if settings is None:
             raise SpecError("Name the function that this calls, as in `request: {function: add}`.")
         try:

@@ -15,14 +15,13 @@ from ...core.chunks import Emitter, Stopped
 from ...core.functions import Refused
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
-from ...credentials.scrubber import SCRUBBED, Scrubber
+from ...credentials.scrubber import Scrubber
 from .function import Function
 from .results import to_json
 from .threads import Thread, Threads
 
 log = logging.getLogger("agent_reach")
 
-_MAX_MESSAGE = 4_000
 _GRACE_S = 1
 _END = object()
 _HERE = os.path.dirname(__file__)
@@ -131,23 +130,18 @@ class Runner:
         try:
             data, text = to_json(value, self._limits.nesting)
         except jsontext.InvalidJson as error:
-            code = "too_large" if isinstance(error, jsontext.TooDeep) else "unexpected_result"
             message = f"The function's result can't be sent: {error}. Its author must correct that."
-            return verdicts.unreadable(code, self._secrets.scrub_text(message))
+            return verdicts.unreadable(verdicts.code_for(error), self._secrets.scrub_text(message))
         if len(text) > self._limits.reply_bytes:
-            limit = f"{self._limits.reply_bytes:,} bytes (limits.reply_bytes)"
-            return verdicts.unreadable("too_large", f"The function's result is over {limit}. Ask for less.")
-        verdict = verdicts.applied(data)
-        if scrubs and self._secrets.occurs_in(text) and (clean := self._secrets.scrub_value(data)) != data:
-            verdict.payload, verdict.warnings = clean, [SCRUBBED]
-        return verdict
+            return verdicts.oversized("The function's result is", self._limits.reply_bytes)
+        return self._secrets.applied(data, text) if scrubs else verdicts.applied(data)
 
     def _raised(self, error: BaseException, call: InvocationRequest) -> InvocationResponse:
         is_refusal = isinstance(error, Refused)  # not within a group, whose other tasks may have acted
         while isinstance(error, BaseExceptionGroup):  # its own message says nothing
             error = error.exceptions[0]
         said = self._secrets.scrub_text(str(error).encode(errors="replace").decode())
-        said = said if len(said) <= _MAX_MESSAGE else f"{said[:_MAX_MESSAGE]}…"
+        said = said if len(said) <= verdicts.MAX_BODY else f"{said[: verdicts.MAX_BODY]}…"
         if is_refusal:
             return verdicts.refused("backend_error", said or "The function refused the call.")
         # Only where it happened: its message may quote a sensitive argument.
@@ -170,7 +164,7 @@ def _begin(function: Function, call: InvocationRequest) -> Any:
     try:
         prepared = function.prepare(call)
     except ValueError as error:
-        problem = str(error).replace("$.", "").rstrip(".")[:_MAX_MESSAGE]
+        problem = str(error).replace("$.", "").rstrip(".")[: verdicts.MAX_BODY]
         raise _Ended(verdicts.refused("invalid_arguments", f"{problem}. Correct that argument.")) from None
     except Exception as error:
         raise _Unprepared(error) from None

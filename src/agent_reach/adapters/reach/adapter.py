@@ -17,13 +17,14 @@ from ...core.handler import Effect
 from ...core.jsontext import encode, encode_sorted
 from ...core.request import FRESH_HEADER, MAX_HOPS, InvocationRequest
 from ...core.response import InvocationResponse
+from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable
 from ...net.message import HttpRequest
 from ..base import Binding, Earlier, Sender
 from ..importing import Operation
 from ..remote.adapter import FOLLOW_TIMEOUT_S, LIST_TIMEOUT_S, RemoteAdapter, RemoteSettings, early
-from ..remote.exchange import Failed, exchange
+from ..remote.exchange import exchange
 from .answers import read_answer, read_chunks
 from .exports import CALLS_PATH, TOOLS_PATH, Export, Exports
 
@@ -108,7 +109,7 @@ class ReachAdapter(RemoteAdapter):
             except Failed as failed:
                 lost = failed
             # Only the peer's ledger makes a second send harmless, and nothing does after a first chunk.
-            if lost.code == "backend_error" and lost.verdict.status == "unknown":
+            if lost.error.code == "backend_error" and lost.verdict.status == "unknown":
                 for pause_s in _RESEND_AFTER_S if is_write and export and export.defers else ():
                     if streams or monotonic() + pause_s >= due:
                         break

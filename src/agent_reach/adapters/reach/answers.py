@@ -11,9 +11,10 @@ from ...core.binary import is_binary
 from ...core.chunks import Emitter, InvocationChunk
 from ...core.codes import CODES
 from ...core.response import InvocationResponse
+from ...core.verdicts import Failed
 from ...credentials.scrubber import SCRUBBED
 from ..remote.adapter import RemoteAdapter
-from ..remote.exchange import END, Failed, Incoming
+from ..remote.exchange import END, Incoming
 
 
 async def read_answer(

@@ -16,12 +16,12 @@ from ...config.tool import StreamSettings, ToolSpec
 from ...core import trace, verdicts
 from ...core.handler import Effect
 from ...core.request import InvocationRequest
+from ...core.verdicts import Failed
 from ...credentials.secrets import SecretUnavailable
 from ..http import wire
 from ..http.adapter import HttpAdapter
 from ..http.settings import HttpSettings
 from ..importing import Importer, Operation
-from .exchange import Failed
 
 log = logging.getLogger("agent_reach")
 
@@ -121,10 +121,7 @@ class RemoteAdapter(HttpAdapter):
 
     def unreadable(self, why: object) -> Failed:
         message = f"The backend {self.name!r} sent a reply that can't be read: {why!s:.300}."
-        verdict = verdicts.in_doubt("unexpected_result", self.secrets.scrub_text(message))
-        assert verdict.error is not None
-        verdict.error.retryable = False  # another attempt would bring the same
-        return Failed(verdict)
+        return Failed(verdicts.inconclusive("unexpected_result", self.secrets.scrub_text(message)))
 
     async def close(self) -> None:
         if self._syncing:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...core import bulk, jsontext, verdicts
 from ...core.request import InvocationRequest
-from ...core.response import InvocationResponse
+from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...net.client import HttpClient
 from ...net.connection import Connection
@@ -24,17 +24,7 @@ if TYPE_CHECKING:
 END: Any = object()
 
 _AROUND_DATA = 10  # the levels of an envelope above a result
-_MAX_ERROR_BODY = 4_000
 _GOODBYE_S = 0.02
-
-
-class Failed(Exception):
-    """The exchange gave no usable answer."""
-
-    def __init__(self, verdict: InvocationResponse) -> None:
-        assert verdict.error is not None
-        super().__init__(verdict.error.message)
-        self.verdict, self.code = verdict, verdict.error.code
 
 
 class Incoming:
@@ -90,7 +80,7 @@ class Incoming:
     def refusal(self, *, first_attempt: bool = True) -> Failed:
         """By its HTTP status alone, after `document`."""
         name, not_processed = self._backend.name, self._backend.not_processed_statuses
-        body = self._scrubber.scrub(self._body)[:_MAX_ERROR_BODY].decode(errors="replace") or None
+        body = self._scrubber.scrub(self._body)[: verdicts.MAX_BODY].decode(errors="replace") or None
         return Failed(judge_status(name, self.reply, body, not_processed, first_attempt=first_attempt))
 
     async def finish(self) -> None:
@@ -138,7 +128,4 @@ async def exchange(
 def too_large(backend: str, max_bytes: int) -> Failed:
     """The outcome is inside the reply, so an unread one leaves it in doubt."""
     message = f"The backend {backend!r} sent over {max_bytes:,} bytes (limits.reply_bytes)."
-    failed = Failed(verdicts.in_doubt("too_large", message))
-    assert failed.verdict.error is not None
-    failed.verdict.error.retryable = False
-    return failed
+    return Failed(verdicts.inconclusive("too_large", message))

@@ -62,8 +62,7 @@ class SqlAdapter(Adapter):
             self.imported = Importer(name, settings, source).tools(operations)
 
     def bind(self, tool: Binding) -> Sender:
-        request = tool.source.at("request").parse(RequestSettings) if tool.spec.request else RequestSettings()
-        request = request or RequestSettings()
+        request = tool.request(RequestSettings) or RequestSettings()
         read_only, is_keyed = tool.effect == "read", tool.effect == "keyed"
         with under("request"):
             self._check(request, tool)

@@ -26,8 +26,7 @@ def collect(rows: Rows, max_rows: int, max_bytes: int, secrets: Scrubber) -> Inv
     while len(data) < max_rows and (batch := list(islice(rows.values, min(count, max_rows - len(data))))):
         text, kinds = jsontext.encode(batch), set(map(type, chain.from_iterable(batch)))
         if (size := size + len(text) + names_size * len(batch)) > max_bytes:
-            message = f"The result is over {max_bytes:,} bytes (limits.reply_bytes). Select less."
-            return verdicts.unreadable("too_large", message)
+            return verdicts.oversized("The result is", max_bytes)
         if bytes in kinds or list in kinds or (float in kinds and b"null" in text):
             batch = [_as_json(row) for row in batch]
         if secrets.occurs_in(text) and (clean := [secrets.scrub_value(list(row)) for row in batch]):

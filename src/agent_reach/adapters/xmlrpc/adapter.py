@@ -38,7 +38,7 @@ class XmlRpcAdapter(HttpAdapter):
 
     def bind(self, tool: Binding) -> Sender:
         self.check_forwarding(tool.spec)
-        request = tool.source.at("request").parse(RequestSettings) if tool.spec.request else None
+        request = tool.request(RequestSettings)
         if request is None:
             raise SpecError(
                 "The tool needs a method, like request: {method: add, params: [$.a, $.b]}.", "request"
