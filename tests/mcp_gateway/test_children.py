@@ -231,3 +231,13 @@ def test_a_child_has_real_pipes_and_no_other_descriptor(tmp_path):
     config = write_config(tmp_path, {"backends": {"up": child(tmp_path, command=["sh", "-c", script])}})
     assert cli("call", "up.whoami", "--config", config).returncode == 0
     assert (tmp_path / "descriptors").read_text().split() == ["0", "1", "2", "3"]
+
+
+async def test_what_an_output_schema_marks_stays_hidden_when_the_result_is_reshaped(tmp_path):
+    login = {"type": "object", "properties": {"pin": {"type": "string", "x-sensitive": True}}}
+    give = definition("give", outputSchema={"type": "object", "properties": {"login": login}})
+    result = {"content": [], "structuredContent": {"login": {"user": "ann", "pin": "hunter-22"}}}
+    overrides = {"give": {"output_profile": {"data_path": "$.login"}}}
+    async with gateway_for(tmp_path, child(tmp_path, {"tools": [give]}, overrides=overrides)) as gateway:
+        answer = await gateway.call("up.give", result)
+    assert answer.data == {"user": "ann", "pin": "[redacted]"} and len(answer.warnings) == 1

@@ -15,6 +15,9 @@ from ..config.tool import ToolKeys, ToolSpec
 from ..core.caller import wildcards
 from ..core.handler import Effect
 from ..core.nearest import did_you_mean
+from ..redaction.marks import Marks
+
+_RESHAPING_KEYS = ("output_profile", "transform")
 
 
 class ImportSettings(Protocol):
@@ -86,6 +89,11 @@ class Importer:
         effect = keys.get("effect") or operation.assumed_effect
         keys.setdefault("scopes", [f"{self._backend}:{'read' if effect == 'read' else 'write'}"])
         spec = msgspec.convert(keys | {"backend": self._backend}, ToolSpec)
+        describes_reply = spec.output_schema and keys["output_schema"] is operation.keys.get("output_schema")
+        if describes_reply and reshapes(spec) and operation.keys.keys().isdisjoint(_RESHAPING_KEYS):
+            # It doesn't fit the reshaped result, but what it marks is no less sensitive there.
+            spec.sensitive = list(dict.fromkeys([*spec.sensitive, *map(".".join, sorted(Marks.of(spec)))]))
+            spec.output_schema = None
         return DeclaredTool(spec, replace(source, value=keys), imported=True, overridden=overridden)
 
     def _warn_of_idle_patterns(self, operations: list[Operation]) -> None:

@@ -106,7 +106,7 @@ class A2aAdapter(RemoteAdapter):
             f"or set backends.{self.name}.endpoint."
         )
         if denied and denied != self._denied:
-            self.warn(denied)
+            self.lookout.warn(denied)
         self._denied = denied
         self._endpoint = None if denied else Endpoint(self, interface, self.client_at(url))
         if earlier:

@@ -1,7 +1,6 @@
 """Finds a backend's methods, in its files or by reflection, and keeps its tools current."""
 
 import asyncio
-import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ from ...config.source import Source, SpecError
 from ...credentials.secrets import SecretUnavailable
 from ...net.message import TransportFailure
 from ..http.wire import Unsendable
-from ..importing import Importer, reshapes
+from ..importing import Importer
 from ..lookout import Lookout
 from .catalog import Catalog, is_plumbing
 from .descriptors import Description, Undescribed, compile_protos, read_set
@@ -21,8 +20,6 @@ from .settings import GrpcSettings
 
 if TYPE_CHECKING:
     from .adapter import GrpcAdapter
-
-log = logging.getLogger("agent_reach")
 
 
 class Discovery:
@@ -46,7 +43,7 @@ class Discovery:
         self._importer = Importer(backend.name, settings, backend.source)
         self._stamps: dict[Path, object] = {}
         self._reflected: object = None
-        self._lookout = Lookout(longest_pause_s=10)
+        self._lookout = Lookout(backend.source)
         self.catalog: Catalog | None = None
         self.stale = asyncio.Event()  # set it to have the server asked again
 
@@ -60,9 +57,9 @@ class Discovery:
                 source.fault(str(error))  # a local file is part of the config
             return
         backend.trouble = f"The backend {backend.name!r} has not described itself yet."
-        await self._lookout.start(self._follow())
-        if backend.trouble:
-            backend.source.warn(f"{backend.trouble} Its tools appear once its reflection answers.")
+        async with self._lookout.start(self._follow()):
+            if backend.trouble:
+                backend.source.warn(f"{backend.trouble} Its tools appear once its reflection answers.")
 
     def _from_files(self) -> Catalog:
         if missing := [path for path in self._protos if not path.is_file()]:
@@ -90,7 +87,7 @@ class Discovery:
         backend, lookout = self._backend, self._lookout
         while True:
             self.stale.clear()
-            warnings, has_failed = backend.source.report.warnings, False
+            has_failed = False
             try:
                 catalog = await self._from_server()
             except Undescribed as error:
@@ -99,13 +96,12 @@ class Discovery:
                 if not self.catalog:
                     backend.trouble = f"The backend {backend.name!r} has not described itself. {error}"
             else:
-                backend.trouble, known = None, len(warnings)
+                backend.trouble = None
                 if catalog:
-                    self._adopt(catalog, backend.source)
-                    backend.on_change()
-                while lookout.tried.is_set() and len(warnings) > known:
-                    log.warning("%s", warnings.pop())
-            await lookout.pause(has_failed=has_failed)
+                    with lookout.reporting():
+                        self._adopt(catalog, backend.source)
+                        backend.on_change()
+            await lookout.pause(10, has_failed=has_failed)
             await self.stale.wait()
 
     async def _from_server(self) -> Catalog | None:
@@ -135,11 +131,7 @@ class Discovery:
     def _adopt(self, catalog: Catalog, source: Source) -> None:
         self.catalog = catalog
         selected = self._importer.tools([*catalog.operations, *catalog.left_out])  # a pattern may name either
-        self._backend.imported = tools = [tool for tool in selected if tool.spec.request]
-        own = {id(operation.keys.get("output_schema")) for operation in catalog.operations}
-        for spec, keys, *_ in tools:
-            if reshapes(spec) and id(keys.value.get("output_schema")) in own:  # it describes the whole reply
-                spec.output_schema = None
+        self._backend.imported = [tool for tool in selected if tool.spec.request]
         if names := [operation.name for operation in catalog.left_out if self._importer.selects(operation)]:
             source.warn(f"A method that takes a stream can't be a tool. Left out: {', '.join(names[:20])}.")
         for name in catalog.undescribed:

@@ -25,11 +25,12 @@ from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
 from ..examining import WAIT_S, Check, look_up
 from ..importing import reshapes
+from ..lookout import Lookout
 from .catalog import Catalog
 from .endpoint import Endpoint
 from .handshake import Connector
 from .headers import mirrors
-from .link import Call, Notice, log
+from .link import Call, Notice
 from .pool import Pool
 from .progress import relaying
 from .protocol import ACKNOWLEDGED, INVALID_PARAMS, TOOLS_CHANGED, RpcError, part
@@ -63,6 +64,7 @@ class McpAdapter(Adapter):
         self.instances = [Instance(name, 1, settings)]
         self.capabilities: Json = {}  # the server's
         self.on_list_change: list[ListChange] = []  # of prompts or resources
+        self.lookout = Lookout(source)
         self._catalog = Catalog(name, settings, config.store, self.warn)
         # Everyone sees the tools of the home session, so a caller may own it only if there is no other.
         has_stored_keys = config.store.shared or (config.state_dir / STORED_KEYS_FILE).exists()  # or may have
@@ -71,7 +73,6 @@ class McpAdapter(Adapter):
         self._connector = Connector(settings, self, config.folder, self._changed)
         self._pool = Pool(name, settings, self._connector, self.home)
         self._sync = ToolSync(self, self._pool, self._catalog)
-        self.started = False
         self.said: set[str] = set()
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
@@ -204,21 +205,17 @@ class McpAdapter(Adapter):
                 listener(method, caller)
 
     def warn(self, message: str, detail: str = "") -> None:
-        """Says a thing once: on the config's report, or in the log once nobody reads that."""
+        """Says a thing once."""
         if message in self.said:
             return
         if len(self.said) > 1_000:
             self.said.clear()
         self.said.add(message)
-        if self.started:
-            log.warning("%s%s", message, detail)
-        else:
-            self.source.warn(message + detail)
+        self.lookout.warn(message + detail)
 
     async def start(self) -> None:
         await self._sync.start()
-        self.started = True
 
     async def close(self) -> None:
-        await self._sync.close()
+        await self.lookout.close()
         await self._pool.close()

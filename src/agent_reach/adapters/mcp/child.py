@@ -6,11 +6,12 @@ from typing import cast
 
 from ...core import verdicts
 from ...core.verdicts import Failed
+from ...core.waiting import within
 from ...net.lines import Lines
 from ..base import Adapter
 from ..process import KILL, TERMINATE, signal_group, start
 from ..programs import Program
-from .link import DuplexLink, log, within
+from .link import DuplexLink, log
 
 _GRACE_S = 1
 

@@ -8,6 +8,7 @@ from ...config.source import SpecError
 from ...core import verdicts
 from ...core.peer import Json, Unanswered
 from ...core.verdicts import Failed
+from ...core.waiting import within
 from ...credentials.http import Owner
 from ...credentials.refusals import judge_missing
 from ...credentials.secrets import SecretUnavailable
@@ -17,7 +18,7 @@ from ..programs import Program
 from . import protocol
 from .child import ChildLink
 from .endpoint import Endpoint
-from .link import FOREVER_S, Call, Link, within
+from .link import FOREVER_S, Call, Link
 from .protocol import HANDSHAKE_VERSIONS, STATELESS_VERSION, RpcError, part
 from .session import ListChange, Session
 from .settings import McpSettings

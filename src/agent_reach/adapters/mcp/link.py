@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
@@ -250,14 +250,6 @@ class DuplexLink(Link):
 
     def _lost(self, verdict: Callable[[str, str], InvocationResponse], code: str) -> InvocationResponse:
         return verdict(code, f"The backend {self.backend.name!r} {self.end_reason}.")
-
-
-async def within(seconds: float, event: asyncio.Event) -> bool:
-    """Whether the event is set in time. `asyncio.wait_for` can swallow a cancellation on Python 3.11."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()
 
 
 class _Envelope(Struct):

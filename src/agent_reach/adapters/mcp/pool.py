@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from ...core import verdicts
 from ...core.verdicts import Failed
+from ...core.waiting import within
 from ...credentials.http import Owner
 from .handshake import Connector, Unstarted
-from .link import FOREVER_S, Expired, within
+from .link import FOREVER_S, Expired
 from .session import Session
 from .settings import McpSettings
 from .streamable import StreamableLink

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.peer import Json
 from ...core.verdicts import Failed
-from ..importing import Importer, Operation, reshapes
+from ...core.waiting import within
+from ..importing import Importer, Operation
 from .catalog import Catalog
 from .handshake import Unstarted
-from .link import FOREVER_S, log, within
+from .link import FOREVER_S, log
 from .pool import Pool, backoff_s
 from .protocol import LIST_CHANGES, RpcError, part
 from .session import Session
@@ -30,8 +31,7 @@ class ToolSync:
         self._catalog = catalog
         self._importer = Importer(backend.name, backend.settings, backend.source)
         self._listed: list[Any] | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._tried = asyncio.Event()  # the first listing has ended, well or badly
+        self._lookout = backend.lookout
         self.stale = asyncio.Event()  # set it to have the list read again
         self.alive = asyncio.Event()  # set it to cut a backoff short
 
@@ -39,11 +39,11 @@ class ToolSync:
         backend = self._backend
         backend.trouble = f"The backend {backend.name!r} has not finished its handshake yet."
         await asyncio.to_thread(self._catalog.recall)
-        self._task = asyncio.create_task(self._follow())
-        if not await within(self._settings.start_wait_ms / 1000, self._tried):
-            backend.warn(f"{backend.trouble} Its tools are read once it has.")
-        if self._listed is None and self._catalog.served:
-            self._import(list(self._catalog.operations()))
+        async with self._lookout.start(self._follow(), self._settings.start_wait_ms / 1000) as in_time:
+            if not in_time:
+                backend.warn(f"{backend.trouble} Its tools are read once it has.")
+            if self._listed is None and self._catalog.served:
+                self._import(list(self._catalog.operations()))
 
     async def _follow(self) -> None:
         backend, failures, attended = self._backend, 0, None
@@ -55,11 +55,11 @@ class ToolSync:
                     self._attend(attended := session)
                 self.stale.clear()
                 took_s = await self._read(session)
-                if backend.trouble and self._tried.is_set():
+                if backend.trouble and self._lookout.tried.is_set():
                     log.warning("The backend %r is up.", backend.name)
                     backend.said.clear()
                 backend.trouble = None
-                self._tried.set()
+                self._lookout.tried.set()
                 # A child that is working on a call may be unable to answer, and is not down for that.
                 while not await within(_STORE_RETRY_S if self._catalog.awaits_store else _POLL_S, self.stale):
                     if not (self._settings.command and self._pool.busy(self._pool.home)):
@@ -81,7 +81,7 @@ class ToolSync:
         last_words = error.last_words if isinstance(error, Unstarted) else ""
         backend.warn(said, f" It printed {last_words!r}." if last_words else "")
         backend.trouble = said
-        self._tried.set()
+        self._lookout.tried.set()
         if failed or self._settings.url:  # it may hang, or have come back in another revision
             self._pool.retire(self._pool.home)
 
@@ -126,22 +126,11 @@ class ToolSync:
         return monotonic() - began
 
     def _import(self, operations: list[Operation]) -> None:
-        backend, warnings = self._backend, self._backend.source.report.warnings
-        known = len(warnings)
-        backend.imported = self._importer.tools(operations)
-        backend.withheld = self._importer.selected(self._catalog.withheld_operations())
-        for spec, *_ in backend.imported:
-            own = self._catalog.served.get(str((spec.request or {}).get("tool")), {}).get("outputSchema")
-            if reshapes(spec) and spec.output_schema == own:  # which describes the result before that
-                spec.output_schema = None
-        backend.on_change()
-        while backend.started and len(warnings) > known:
-            backend.warn(warnings.pop().message)
-
-    async def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        backend = self._backend
+        with self._lookout.reporting(backend.warn):
+            backend.imported = self._importer.tools(operations)
+            backend.withheld = self._importer.selected(self._catalog.withheld_operations())
+            backend.on_change()
 
 
 async def _itself(session: Session) -> Session:

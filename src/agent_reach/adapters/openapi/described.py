@@ -1,7 +1,6 @@
 """An HTTP backend whose tools come from a document, which is a file or is fetched."""
 
 import asyncio
-import logging
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -24,8 +23,6 @@ T = TypeVar("T")
 
 UNREADABLE = (Unimportable, Unreachable, SecretUnavailable)
 
-log = logging.getLogger(__name__)
-
 
 class DescribedAdapter(HttpAdapter):
     suffixes: ClassVar[tuple[str, ...]]  # of the local files that its document may refer to
@@ -36,7 +33,7 @@ class DescribedAdapter(HttpAdapter):
         self._folder = config.folder
         self._importer = Importer(name, settings, source)
         self._files: LocalFiles | None = None
-        self._lookout = Lookout(longest_pause_s=60)
+        self._lookout = Lookout(source)
         if is_url(settings.spec):
             try:
                 check_url(settings.spec.partition("?")[0].partition("#")[0])
@@ -56,27 +53,25 @@ class DescribedAdapter(HttpAdapter):
                 spec.fault(str(error))  # a local file is part of the config
             return
         self.trouble = f"{self._label} has a description that can't be read yet."
-        if not await self._lookout.start(self._import_when_reachable()):
-            spec.warn("The document is slow to arrive. Its tools appear when it has.")
+        async with self._lookout.start(self._import_when_reachable()) as in_time:
+            if not in_time:
+                spec.warn("The document is slow to arrive. Its tools appear when it has.")
 
     async def _import_when_reachable(self) -> None:
         """A backend often serves its own document, and may start after the gateway does."""
-        source, tried = self.source.lenient(), self._lookout.tried
-        while True:
-            known = len(source.report.warnings)
+        source, lookout = self.source.lenient(), self._lookout
+        while self.trouble:
             try:
-                await self.load(source)
+                with lookout.reporting():
+                    await self.load(source)
                 self.trouble = None
-                break
             except UNREADABLE as error:
-                if not tried.is_set():
+                if not lookout.is_late:
                     source.at("spec").warn(f"{error} Its tools appear once the document can be read.")
-            await self._lookout.pause(has_failed=True)
-        if tried.is_set():
+                await lookout.pause(60, has_failed=True)
+        if lookout.is_late:
             self.on_change()
-            for warning in source.report.warnings[known:]:
-                log.warning("%s", warning)
-        tried.set()
+        lookout.tried.set()
 
     async def read_files(self, read_from: Callable[[Origin], T]) -> T:
         settings = self._settings

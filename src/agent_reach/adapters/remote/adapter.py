@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from abc import abstractmethod
-from contextlib import suppress
 from time import monotonic
 from typing import Annotated, Any, ClassVar
 
@@ -17,11 +16,13 @@ from ...core import trace, verdicts
 from ...core.handler import Effect
 from ...core.request import InvocationRequest
 from ...core.verdicts import Failed
+from ...core.waiting import within
 from ...credentials.secrets import SecretUnavailable
 from ..http import wire
 from ..http.adapter import HttpAdapter
 from ..http.settings import HttpSettings
 from ..importing import Importer, Operation
+from ..lookout import Lookout
 
 log = logging.getLogger("agent_reach")
 
@@ -57,9 +58,7 @@ class RemoteAdapter(HttpAdapter):
         self.not_processed_statuses = settings.not_processed_statuses
         self._refresh_s, self._start_wait_s = settings.refresh_ms / 1000, settings.start_wait_ms / 1000
         self._importer = Importer(name, settings, source)
-        self._syncing: asyncio.Task[None] | None = None
-        self._started = False
-        self._tried = asyncio.Event()  # the first listing has ended, well or badly
+        self.lookout = Lookout(source)
         self.stale = asyncio.Event()  # set it to have the list read again
 
     @abstractmethod
@@ -79,10 +78,9 @@ class RemoteAdapter(HttpAdapter):
 
     async def start(self) -> None:
         self.trouble = f"The backend {self.name!r} has not listed its tools yet."
-        self._syncing = asyncio.create_task(self._keep_in_sync())
-        if not await _is_set_within(self._start_wait_s, self._tried):
-            self.warn(f"{self.trouble} They are served once it has.")
-        self._started = True
+        async with self.lookout.start(self._keep_in_sync(), self._start_wait_s) as in_time:
+            if not in_time:
+                self.lookout.warn(f"{self.trouble} They are served once it has.")
 
     async def _keep_in_sync(self) -> None:
         pause_s = 0.0
@@ -90,43 +88,28 @@ class RemoteAdapter(HttpAdapter):
             self.stale.clear()
             try:
                 if (operations := await self.operations()) is not None:
-                    self._import(operations)
-                if self.trouble and self._tried.is_set():
+                    with self.lookout.reporting():
+                        self.imported = self._importer.tools(operations)
+                        self.on_change()
+                if self.trouble and self.lookout.tried.is_set():
                     log.warning("The backend %r is up.", self.name)
                 self.trouble, pause_s = None, 0
             except Exception as error:  # whatever it sends, the last good list goes on serving
                 known = isinstance(error, Failed | SecretUnavailable)
                 said = str(error) if known else f"The backend {self.name!r} lists tools that can't be read."
                 if said != self.trouble:
-                    self.warn(said if known else f"{said} {error!r:.300}")
+                    self.lookout.warn(said if known else f"{said} {error!r:.300}")
                 self.trouble, pause_s = said, min(max(2 * pause_s, 0.1), _MAX_BACKOFF_S)
-            self._tried.set()
+            self.lookout.tried.set()
             await asyncio.sleep(0.05)  # a burst of hints is read once
-            await _is_set_within(min(pause_s or self._refresh_s, self._refresh_s), self.stale)
-
-    def _import(self, operations: list[Operation]) -> None:
-        warnings = self.source.report.warnings
-        known = len(warnings)
-        self.imported = self._importer.tools(operations)
-        self.on_change()
-        while self._started and len(warnings) > known:
-            self.warn(warnings.pop().message)
-
-    def warn(self, message: str) -> None:
-        """On the config's report, or in the log once nobody reads that."""
-        if self._started:
-            log.warning("%s", message)
-        else:
-            self.source.warn(message)
+            await within(min(pause_s or self._refresh_s, self._refresh_s), self.stale)
 
     def unreadable(self, why: object) -> Failed:
         message = f"The backend {self.name!r} sent a reply that can't be read: {why!s:.300}."
         return Failed(verdicts.inconclusive("unexpected_result", self.secrets.scrub_text(message)))
 
     async def close(self) -> None:
-        if self._syncing:
-            self._syncing.cancel()
-            await asyncio.wait([self._syncing])
+        await self.lookout.close()
         await super().close()
 
 
@@ -138,10 +121,3 @@ def early(seconds: float) -> float:
 def answer_due(call: InvocationRequest) -> float:
     """When the caller must be answered. A write's attempt goes on past that, to hear a late answer."""
     return monotonic() + early(call.attempt_timeout_s - call.listen_s)
-
-
-async def _is_set_within(seconds: float, event: asyncio.Event) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()
