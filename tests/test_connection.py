@@ -154,6 +154,20 @@ def test_a_client_that_sends_all_before_it_reads_gets_its_refusal(server):
             assert (reply.status, json.load(reply)["ok"]) == (status, False)
 
 
+def test_junk_after_a_skipped_body_is_ignored(wire):
+    wire.sendall(CALL + b"origin: null\r\nexpect: 100-continue\r\ncontent-length: 2\r\n\r\n")
+    assert [status for status, _ in replies(wire)] == [401]
+    wire.sendall(b"{}junk\r\n\r\n")
+    with pytest.raises(ConnectionError):
+        wait_until(lambda: wire.sendall(b"junk"))
+
+
+@pytest.mark.parametrize("codings", [b"gzip, chunked", b"identity\r\ntransfer-encoding: chunked"])
+def test_no_coding_but_chunked_is_taken(wire, backend, codings):
+    wire.sendall(CALL + b"transfer-encoding: %b\r\n\r\n2\r\n{}\r\n0\r\n\r\n" % codings)
+    assert next(replies(wire))[0] == 400 and not backend.seen
+
+
 def test_a_length_counted_in_characters_is_answered(wire, backend):
     body = '{"arguments": {"n": "查书查书"}}'
     wire.sendall(CALL + b"content-length: %d\r\n\r\n%b" % (len(body), body.encode()))

@@ -95,7 +95,7 @@ class Connection(asyncio.Protocol):
         self._answering: Exchange | None = None
         self._woken: asyncio.Future[None] | None = None  # by a request, or a body's end
         self._drained: asyncio.Future[None] | None = None
-        self._paused = self._upgrading = False
+        self._paused = self._upgrading = self._lingers = False
         self._requests = self._body_bytes = 0
         self._overhead = 0  # bytes since the last that were a body's or ended a head
         self._awaited = (-1, 0.0, 0)  # a request's number, since when, and `_body_bytes` then
@@ -147,6 +147,7 @@ class Connection(asyncio.Protocol):
         """Skips the rest of a refused body. Closing on it would reset the connection, and a client that
         sends all before it reads would never see the refusal."""
         exchange.chunks = self._answering = self.standing = None
+        self._lingers = True
         if not self.transport.is_closing() and self.transport.can_write_eof():
             self.transport.write_eof()
         while not exchange.is_whole:
@@ -213,7 +214,8 @@ class Connection(asyncio.Protocol):
         """Not while an earlier request awaits its answer, for which this would be taken."""
         answering = self._answering or (self._waiting[0] if self._waiting else self._arriving)
         is_next = answering is None or (answering.chunks is not None and not answering.is_open)
-        if is_next and (status == 500 or answering is self._arriving) and not self.transport.is_closing():
+        is_over = self._lingers or self.transport.is_closing()
+        if is_next and (status == 500 or answering is self._arriving) and not is_over:
             head = b"content-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(text)
             self.transport.write(_STATUS_LINES[status] + head + text.encode())
         self._waiting.clear()
@@ -340,6 +342,14 @@ class Connection(asyncio.Protocol):
             self._pause()
         else:
             self._wake()
+
+    def on_chunk_header(self) -> None:
+        """llhttp takes any codings that end in this one, and a proxy may read those in another way."""
+        if (exchange := self._arriving) and (
+            exchange.headers[b"transfer-encoding"].lower() != b"chunked"
+            or b"transfer-encoding" in exchange.repeated
+        ):
+            raise ValueError("an unknown transfer coding")
 
     def on_body(self, chunk: bytes) -> None:
         exchange = self._arriving
