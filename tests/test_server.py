@@ -86,6 +86,20 @@ def test_wrong_routes_and_methods(server):
     assert INVOKE.replace("/t/", "/{name}/") in server.request("GET", "/openapi.json")[1]["paths"]
 
 
+def test_the_description_has_all_that_a_generated_client_needs(server):
+    described = server.request("GET", "/openapi.json")[1]
+    paths, schemas = described["paths"], described["components"]["schemas"]
+
+    def takes(method, path):
+        return {parameter["name"] for parameter in paths[path][method]["parameters"]}
+
+    assert takes("get", "/v1/calls/{call_id}") == {"call_id", "user", "wait_ms"}
+    assert takes("post", "/v1/execute") == {"Idempotency-Key"} and "before" in takes("get", "/v1/records")
+    assert {"action_type", "timeout_ms"} <= schemas["ExecuteBody"]["properties"].keys()
+    names = [operation["operationId"] for methods in paths.values() for operation in methods.values()]
+    assert len(set(names)) == len(names)
+
+
 @pytest.mark.parametrize("head", [b"\x00\x01junk\r\n\r\n", b"GET / HTTP/1.1\r\nx: " + b"y" * 300_000])
 def test_junk_and_endless_headers_are_refused(server, head):
     with socket.create_connection(("127.0.0.1", server.port)) as connection:

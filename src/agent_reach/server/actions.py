@@ -1,15 +1,31 @@
 """The routes for actions and sessions."""
 
-from msgspec import Struct
+from msgspec import Struct, defstruct, field, structs
 
 from ..core.action import ActionSpec
 from ..core.calls import stamped
 from ..core.jsontext import encode
+from ..core.request import CallOptions
 from ..core.response import InvocationResponse
 from ..gateway import Gateway
 from .exchange import Exchange, Reply, answer
-from .rest import json_object
+from .rest import UserQuery, json_object
 from .routes import Route
+
+ExecuteBody = defstruct(
+    "ExecuteBody",
+    [
+        (
+            f.name,
+            f.type,
+            field(default_factory=f.default_factory) if callable(f.default_factory) else f.default,
+        )
+        for f in structs.fields(ActionSpec)
+    ],
+    bases=(CallOptions,),
+    kw_only=True,
+    forbid_unknown_fields=True,
+)
 
 
 class NewSession(Struct):
@@ -26,11 +42,19 @@ class ActionRoutes:
                 "/v1/execute",
                 "caller",
                 self.execute,
-                "Run an action. Takes a call's options too.",
-                ActionSpec,
+                "Run an action.",
+                ExecuteBody,
             ),
             Route("POST", "/v1/sessions", "caller", self.begin, "Get a random session id.", reply=NewSession),
-            Route("DELETE", "/v1/sessions/{id}", "caller", self.end, "Forget a session's steps.", reply=dict),
+            Route(
+                "DELETE",
+                "/v1/sessions/{id}",
+                "caller",
+                self.end,
+                "Forget a session's steps.",
+                reply=dict,
+                query=UserQuery,
+            ),
         ]
 
     async def execute(self, exchange: Exchange) -> Reply:

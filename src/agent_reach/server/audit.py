@@ -40,7 +40,15 @@ class Auditor:
         self._audit = audit
         self._refusals = TokenBucket(_REFUSALS_ENTERED)
         self.routes = [
-            Route("GET", "/v1/audit", "operator", self._newest, "Operators' actions.", reply=AuditList)
+            Route(
+                "GET",
+                "/v1/audit",
+                "operator",
+                self._newest,
+                "Operators' actions.",
+                reply=AuditList,
+                query=AuditQuery,
+            )
         ]
 
     async def serve(

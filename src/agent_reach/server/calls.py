@@ -12,7 +12,7 @@ from ..core.jsontext import encode
 from ..core.response import CallRecord, InvocationResponse
 from ..gateway import Gateway
 from .exchange import Exchange, Reply, answer
-from .rest import body_as, parsed
+from .rest import UserQuery, body_as, parsed
 from .routes import Route
 
 _MAX_WAIT_MS = 60_000
@@ -33,9 +33,23 @@ class CallRoutes:
         self._jobs = gateway.jobs
         self._limits = gateway.limits
         self.routes = [
-            Route("GET", "/v1/calls", "operator", self.newest, "List writes, newest first.", reply=CallList),
             Route(
-                "GET", "/v1/calls/{call_id}", "caller or operator", self.show, "A call now.", reply=CallRecord
+                "GET",
+                "/v1/calls",
+                "operator",
+                self.newest,
+                "List writes, newest first.",
+                reply=CallList,
+                query=CallQuery,
+            ),
+            Route(
+                "GET",
+                "/v1/calls/{call_id}",
+                "caller or operator",
+                self.show,
+                "A call now.",
+                reply=CallRecord,
+                query=Look,
             ),
             Route(
                 "POST",
@@ -44,6 +58,7 @@ class CallRoutes:
                 self.cancel,
                 "Cancel a call that has not been sent.",
                 reply=CallRecord,
+                query=UserQuery,
             ),
             Route(
                 "POST",

@@ -32,7 +32,15 @@ class EventRoutes:
         subscribers = "List the subscribers to events, and what waits for each."
         self.routes = [
             Route("GET", "/v1/subscribers", "operator", self.subscribers, subscribers, reply=SubscriberList),
-            Route("GET", _LETTERS, "operator", self.newest, "List dead letters.", reply=LetterList),
+            Route(
+                "GET",
+                _LETTERS,
+                "operator",
+                self.newest,
+                "List dead letters.",
+                reply=LetterList,
+                query=LetterQuery,
+            ),
             Route("GET", _LETTERS + "/{id}", "operator", self.show, "A dead letter.", reply=DeadLetter),
             self._decision("{id}/replay", letters.replay, Replay, DeadLetter, "Deliver a dead letter again."),
             self._decision("{id}/discard", letters.discard, Decision, DeadLetter, "Discard a dead letter."),

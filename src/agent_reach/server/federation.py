@@ -14,6 +14,7 @@ from ..registry.listing import each
 from ..registry.tool import Tool
 from .calls import record_reply
 from .exchange import Exchange, Reply
+from .rest import UserQuery
 from .routes import Route
 
 _KEPT_LISTS = 32
@@ -26,7 +27,15 @@ class FederationRoutes:
         gateway.on_tools_changed.append(self._changed)
         self.routes = [
             Route("GET", TOOLS_PATH, "caller", self.tools, "The caller's tools, for a peer.", reply=Exports),
-            Route("GET", CALLS_PATH + "/{key}", "caller", self.call, "A call by its key.", reply=CallRecord),
+            Route(
+                "GET",
+                CALLS_PATH + "/{key}",
+                "caller",
+                self.call,
+                "A call by its key.",
+                reply=CallRecord,
+                query=UserQuery,
+            ),
         ]
 
     def _peers(self) -> list[ReachAdapter]:

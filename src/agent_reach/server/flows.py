@@ -28,7 +28,13 @@ class FlowRoutes:
         self._limits = gateway.limits
         self.routes = [
             Route(
-                "GET", "/v1/runs", "operator", self.newest, "List runs of flows, newest first.", reply=RunList
+                "GET",
+                "/v1/runs",
+                "operator",
+                self.newest,
+                "List runs of flows, newest first.",
+                reply=RunList,
+                query=RunQuery,
             ),
             Route("GET", "/v1/runs/{run_id}", "operator", self.show, "A run and its steps.", reply=RunView),
             self._decision("retry", runs.retry, "Make a run's failed undo again."),

@@ -5,13 +5,18 @@ from typing import Any
 
 import msgspec
 
+from ..core.chunks import InvocationChunk
+from ..core.request import CallOptions
 from ..core.response import InvocationResponse
 from ..core.version import __version__
 from .routes import Route
 
+_KEY = {"name": "Idempotency-Key", "in": "header", "schema": {"type": "string", "maxLength": 255}}
+
 
 def describe_api(routes: list[Route]) -> dict[str, Any]:
-    types = list(dict.fromkeys([InvocationResponse, *(t for r in routes for t in (r.body, r.reply) if t)]))
+    named = (t for route in routes for t in (route.body, route.reply, route.query) if t)
+    types = list(dict.fromkeys([InvocationResponse, InvocationChunk, *named]))
     schemas, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     content = {
         t: {"content": {"application/json": {"schema": s}}} for t, s in zip(types, schemas, strict=True)
@@ -19,16 +24,29 @@ def describe_api(routes: list[Route]) -> dict[str, Any]:
     content[str] = {"content": {"text/plain": {"schema": {"type": "string"}}}}
     paths: dict[str, Any] = {}
     for route in routes:
+        parameters: list[dict[str, Any]] = [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            for name in re.findall(r"\{(\w+)\}", route.path)
+        ]
+        if route.query:
+            fields = components[route.query.__name__]["properties"]
+            parameters += [{"name": name, "in": "query", "schema": s} for name, s in fields.items()]
+        if isinstance(route.body, type) and issubclass(route.body, CallOptions):
+            parameters.append(_KEY)
+        replies = dict(content[route.reply or InvocationResponse]["content"])
+        if route.path.endswith("/invoke"):
+            events = {"type": "string", "description": "Each event's data is an InvocationChunk."}
+            replies["text/event-stream"] = {"schema": events}
         paths.setdefault(route.path, {})[route.method.lower()] = {
+            "operationId": re.sub(r"\W+", "_", route.method.lower() + route.path.removeprefix("/v1")).strip(
+                "_"
+            ),
             "summary": route.summary,
             "security": [{who: []} for who in ("caller", "operator") if who in route.access],
-            "parameters": [
-                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-                for name in re.findall(r"\{(\w+)\}", route.path)
-            ],
+            "parameters": parameters,
             **({"requestBody": content[route.body]} if route.body else {}),
             "responses": {
-                "200": {"description": "Success.", **content[route.reply or InvocationResponse]},
+                "200": {"description": "Success.", "content": replies},
                 "default": {"description": "An answer that is not ok.", **content[InvocationResponse]},
             },
         }

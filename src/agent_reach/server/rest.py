@@ -34,6 +34,17 @@ class ToolCallsBody(CallOptions, kw_only=True, forbid_unknown_fields=True):
     messages: bool = True
 
 
+class ToolQuery(Struct):
+    format: str = ""
+    only: list[str] = []
+    group: str = ""
+    mode: str = ""
+
+
+class UserQuery(Struct):
+    user: str | None = None
+
+
 class ToolList(Struct):
     tools: list[dict[str, Any]]
 
@@ -51,7 +62,15 @@ class Rest:
                 "Call a tool. With `Accept: text/event-stream`, its chunks come as events.",
                 InvokeBody,
             ),
-            Route("GET", "/v1/tools", "caller", self.tools, "List the caller's tools.", reply=ToolList),
+            Route(
+                "GET",
+                "/v1/tools",
+                "caller",
+                self.tools,
+                "List the caller's tools.",
+                reply=ToolList,
+                query=ToolQuery,
+            ),
             Route(
                 "POST",
                 "/v1/tool-calls",

@@ -22,6 +22,7 @@ class Route:
     body: Any = None  # the types of the request and the reply, for the API description
     reply: Any = None
     audits_itself: bool = False  # else the audit log gets a plain entry for an operator's every change
+    query: Any = None  # a struct of the query's parameters, for the description too
 
 
 class Router:
