@@ -59,6 +59,22 @@ def test_a_providers_key_goes_to_no_other_url(format, monkeypatch):
     assert "the-real-key" not in str(server.seen[0].headers)
 
 
+def test_content_in_parts_is_text_without_the_thinking():
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    say, pieces = Say(extra={"content": [thinking, {"type": "text", "text": "Hi."}]}), []
+    with ModelServer(say, say) as server:
+        assert (
+            server.client().complete(HELLO) == server.client().answer(HELLO, [], pieces.append).text == "Hi."
+        )
+    assert pieces == ["Hi."]
+
+
+@pytest.mark.parametrize("reason", ["insufficient_system_resource", "model_length", "error", "abort"])
+def test_other_servers_reasons_to_stop_mark_the_call(reason):
+    with ModelServer(calls(("f", {"n": 1}), reason=reason)) as server:
+        assert server.client().answer(HELLO, TOOLS).calls[0].cut_off
+
+
 def test_reasoning_goes_back_to_its_author_alone():
     with ModelServer(Say(calls=[("f", {})], extra={"reasoning_content": "Hm."}), "", "") as server:
         author = server.client()

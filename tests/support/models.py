@@ -15,6 +15,7 @@ class Say:
     text: str = ""
     calls: list = field(default_factory=list)  # each a name, arguments and perhaps an id
     cut_off: bool = False  # by its token limit
+    reason: str = ""  # to stop, in place of OpenAI's own
     broken: bool = False  # the stream stops before its end
     extra: dict = field(default_factory=dict)
 
@@ -80,7 +81,7 @@ def _openai(say):
         {"id": id, "type": "function", "function": {"name": name, "arguments": text}}
         for id, name, text in _made(say, "openai")
     ]
-    reason = "length" if say.cut_off else "tool_calls" if made else "stop"
+    reason = say.reason or ("length" if say.cut_off else "tool_calls" if made else "stop")
     usage = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
     head = {"id": call_id("openai"), "created": 1, "model": "m"}
     message = {"role": "assistant", "content": say.text or None, **say.extra}

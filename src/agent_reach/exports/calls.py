@@ -15,6 +15,7 @@ MAX_CALLS = 256
 # Reasons to stop that can fall in the middle of a call, whose arguments may look whole all the same.
 _STOPPED_EARLY = frozenset(
     {"length", "content_filter", "max_tokens", "model_context_window_exceeded", "refusal", "MAX_TOKENS"}
+    | {"insufficient_system_resource", "model_length", "error", "abort"}  # DeepSeek, Mistral and vLLM
 )
 _NOT_THE_MODELS = ("user", "tool", "system", "developer", "function_call_output")
 _HOLDERS = ("message", "tool_calls", "output", "parts", "content")

@@ -30,7 +30,7 @@ class OpenAICompatibleClient(SdkClient):
         choice, usage = response["choices"][0], response.get("usage") or {}
         message = choice["message"]
         return Completion(
-            text=message.get("content") or message.get("refusal") or "",
+            text=_text(message.get("content")) or message.get("refusal") or "",
             calls=find_calls(choice),
             cut_off=stopped_early(choice),
             usage=Usage(1, 0, usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0),
@@ -53,6 +53,11 @@ class OpenAICompatibleClient(SdkClient):
         return restored
 
 
+def _text(content: str | list[Json] | None) -> str:
+    """Mistral's reasoning models give a list of parts, with their thinking among them."""
+    return "".join(part.get("text") or "" for part in content) if isinstance(content, list) else content or ""
+
+
 def _joined(chunks: Iterable[Json], on_text: OnText) -> Json:
     """The response that a stream spells out. The SDK's own joiner needs an index on each call."""
     texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
@@ -64,9 +69,9 @@ def _joined(chunks: Iterable[Json], on_text: OnText) -> Json:
         for choice in (chunk.get("choices") or [])[:1]:
             reason, delta = choice.get("finish_reason") or reason, choice.get("delta") or {}
             for name, pieces in texts.items():
-                pieces.append(delta.get(name) or "")
-            if delta.get("content"):
-                on_text(delta["content"])
+                pieces.append(_text(delta.get(name)))
+            if text := texts["content"][-1]:
+                on_text(text)
             for piece in delta.get("tool_calls") or ():
                 call, function = latest.get(piece.get("index")), piece.get("function") or {}
                 if call is None or (function.get("name") and piece.get("id") not in (None, "", call["id"])):
