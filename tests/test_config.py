@@ -8,7 +8,7 @@ import yaml
 from agent_reach import ConfigError, Gateway
 
 from support.backend import reply
-from support.gateways import cli, config_for, tool, write_config
+from support.gateways import cli, config_for, embedded, tool, write_config
 
 CLEAN = """\
 # 图书馆
@@ -249,3 +249,15 @@ def test_a_fault_in_another_spelling_points_at_its_own_line(tmp_path):
     manifest = "tool_name: a\nparameters:\n  type: object\n  required: 5\nexecution:\n  endpoint: ftp://x/y\n"
     write_config(tmp_path, manifest, "tools/a.yaml")
     assert [fault.line for fault in faults(tmp_path, "")] == [4, 6]
+
+
+async def test_half_an_emoji_in_a_description_can_be_listed(tmp_path):
+    config = json.dumps(config_for("http://127.0.0.1:9", tool(description="cut \ud83d")))
+    async with Gateway.from_config(write_config(tmp_path, config, "reach-config.json")) as gateway:
+        assert "cut \ufffd" in [listed["description"] for listed in await gateway.tools()]
+
+
+@pytest.mark.parametrize("path", ["$.a[?@.b > 1e999]", f"$.a[{'9' * 5000}]"], ids=["infinite", "long"])
+def test_a_number_too_large_for_a_path_is_a_fault_of_the_config(tmp_path, path):
+    with pytest.raises(ConfigError, match="is not a JSONPath"):
+        embedded(tmp_path, "http://127.0.0.1:9", tool(output_profile={"data_path": path}))

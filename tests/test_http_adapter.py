@@ -2,6 +2,9 @@
 
 import base64
 import gzip
+import json
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -216,3 +219,16 @@ async def test_a_long_decimal_is_exact_at_the_backend(call, backend):
 async def test_replies_past_the_limits_are_refused(call, backend, behaviour, code):
     backend.default = behaviour
     assert (await call(tool(), limits={"reply_bytes": 100_000})).error.code == code
+
+
+def test_a_retry_date_without_a_zone_is_utc():
+    code = "from agent_reach.adapters.http.judge import *; print(retry_after_ms(time.asctime(time.gmtime())))"
+    assert subprocess.check_output([sys.executable, "-c", code], env={"TZ": "PST8"}, text=True) == "0\n"
+
+
+@pytest.mark.parametrize("padding", [0, 300_000])
+async def test_half_an_emoji_costs_a_reply_that_character_alone(tmp_path, backend, padding):
+    texts = ["cut \ud83d", "\ude00 cut", "whole \U0001f600", "\\ud83d", "x" * padding]
+    backend.script("/t", reply(json.dumps(texts).encode()))
+    async with embedded(tmp_path, backend.url, tool(method="POST")) as gateway:
+        assert (await gateway.call("t", {})).data == ["cut \ufffd", "\ufffd cut", *texts[2:]]

@@ -101,7 +101,7 @@ class Framing:
         if self._format == "text":
             await self._emitter.text(text)
         elif text:
-            self._mid_line = not text.endswith("\n")
+            self._mid_line = not text.endswith(("\n", "\r") if self._format == "sse" else "\n")
             (self._events if self._format == "sse" else self._lines).feed(text.encode())
             while self._frames and not self.saw_marker:
                 await self._take(*self._frames.popleft())
@@ -115,7 +115,7 @@ class Framing:
         if (self._mid_line and (is_sse or not is_proven)) or (self._events.is_begun and not is_proven):
             raise _cut("in the middle of an event" if is_sse else "in the middle of a line")
         if self._mid_line or is_sse:
-            await self.feed(b"\n")
+            await self.feed(b"\n\n" if is_sse else b"\n")
         if self._end_marker and self._format in _BY_LINE and not self.saw_marker:
             raise _cut(f"without its end marker {self._end_marker}")
 
@@ -140,7 +140,7 @@ class Framing:
 
     def _json(self, line: bytes) -> Any:
         try:
-            return jsontext.decode(line, self._limits.nesting)
+            return jsontext.decode(line, self._limits.nesting, mends=True)
         except jsontext.TooDeep as error:
             raise _unreadable(str(error), "too_large") from None
         except jsontext.InvalidJson as error:
@@ -150,7 +150,7 @@ class Framing:
         """Only an object or a list is taken for JSON: `007` and `true` may be a model's words."""
         if data.lstrip().startswith((b"{", b"[")):
             try:
-                return jsontext.decode(data, self._limits.nesting)
+                return jsontext.decode(data, self._limits.nesting, mends=True)
             except jsontext.InvalidJson:
                 pass
         return data.decode()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from ..core.jsontext import exact_number
+from ..core.jsontext import exact_number, mended
 from ..core.paths import Path
 
 MAX_NESTING = 200
@@ -26,7 +26,7 @@ _WORDS = {"": None, "~": None} | {
     for spelling in (word, word.title(), word.upper())
 }
 # A leading zero makes text: `007` is an id far more often than it is seven.
-_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,999})|0x[0-9a-fA-F]+|0o[0-7]+").fullmatch
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,999})|0x[0-9a-fA-F]{1,999}|0o[0-7]{1,999}").fullmatch
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]{1,4})?").fullmatch
 _STARTS_LIKE_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?://|/\*|[\[{][\[{\s]*["/])').match
 _STRING_OR_COMMENT = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|(?<![:\w/*])(?://.*|/\*(?s:.*?)(?:\*/|\Z))')
@@ -49,7 +49,8 @@ def parse(content: bytes, repeats: list[str] | None = None) -> list[Any]:
     try:
         # YAML is not quite a superset of JSON: it refuses escaped emoji, for one.
         pairs = partial(_unique, repeats)
-        return [json.loads(content, parse_float=exact_number, parse_constant=str, object_pairs_hook=pairs)]
+        text = mended(content)
+        return [json.loads(text, parse_float=exact_number, parse_constant=str, object_pairs_hook=pairs)]
     except (ValueError, ArithmeticError, RecursionError):
         if (plain := _without_json_comments(content)) != content:
             return parse(plain, repeats)

@@ -19,10 +19,12 @@ _FREED_AFTER_S = 0.05
 _members = json.Decoder(list[Raw] | dict[str, Raw]).decode
 
 
-async def decode(text: bytes, max_nesting: int, decoder: Callable[[bytes], Any] | None = None) -> Any:
+async def decode(
+    text: bytes, max_nesting: int, decoder: Callable[[bytes], Any] | None = None, mends: bool = False
+) -> Any:
     """As `jsontext.decode`."""
     if len(text) <= WHOLE_BYTES:
-        return jsontext.decode(text, max_nesting, decoder)
+        return jsontext.decode(text, max_nesting, decoder, mends)
     reader = _Reader(max_nesting, decoder)
     try:
         return await reader.read(text, 0)
@@ -34,6 +36,8 @@ async def decode(text: bytes, max_nesting: int, decoder: Callable[[bytes], Any] 
         asyncio.get_running_loop().call_later(_FREED_AFTER_S, _free, reader.pieces)
     if isinstance(fault, jsontext.TooDeep):
         raise jsontext.TooDeep(max_nesting)
+    if mends and (whole := jsontext.mended(text)) != text:
+        return await decode(whole, max_nesting, decoder)
     raise jsontext.InvalidJson(str(fault))
 
 

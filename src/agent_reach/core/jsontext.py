@@ -38,15 +38,31 @@ _decode = msgspec.json.Decoder(float_hook=exact_number).decode
 _AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING = re.compile(rb'"[^"]*"')
+_HALF_OR_WHOLE = re.compile(rb"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))")
 
 
-def decode(text: bytes, max_nesting: int = MAX_NESTING, decoder: Callable[[bytes], Any] | None = None) -> Any:
-    """`decoder` reads numbers in another way."""
+def mended(text: bytes) -> bytes:
+    """With U+FFFD for each lone half of a surrogate pair, which JavaScript and Java leave where they cut an
+    emoji. JSON's grammar allows that, and UTF-8 does not."""
+    if b"\\ud" not in text and b"\\uD" not in text:
+        return text
+    return _HALF_OR_WHOLE.sub(lambda found: b"\\ufffd" if found[1] else found[0], text)
+
+
+def decode(
+    text: bytes,
+    max_nesting: int = MAX_NESTING,
+    decoder: Callable[[bytes], Any] | None = None,
+    mends: bool = False,
+) -> Any:
+    """`decoder` reads numbers in another way. `mends` is for a reply, whose author can't be asked to."""
     try:
         value = (decoder or _decode)(text)
     except RecursionError:
         raise TooDeep(max_nesting) from None
     except (ValueError, ArithmeticError, msgspec.DecodeError) as error:
+        if mends and (whole := mended(text)) != text:
+            return decode(whole, max_nesting, decoder)
         raise InvalidJson(str(error)) from None
     check_nesting(text, max_nesting)
     return value

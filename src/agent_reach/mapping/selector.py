@@ -25,7 +25,7 @@ class Selector:
 
         try:
             self._query = _environment().compile(_SHORTHAND.sub(_bracketed, path))
-        except (jsonpath_rfc9535.JSONPathError, RecursionError) as error:
+        except (jsonpath_rfc9535.JSONPathError, RecursionError, ValueError, OverflowError) as error:
             raise SpecError(
                 f"{path!r} is not a JSONPath ({error}). Write it like $.items[0].id or $['odd-name']."
             ) from None

@@ -1,5 +1,6 @@
 """Cuts a stream of bytes into lines, and lines into server-sent events."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Container
 
 
@@ -35,26 +36,36 @@ class Events:
 
     def restart(self) -> None:
         """Drops what a broken stream left unfinished."""
-        self.feed = Lines(self._line, self._max_bytes + 10).feed
+        self._feed = Lines(self._line, self._max_bytes + 10).feed
+        self._is_first, self._after_cr = True, False
         self._type, self._id, self._data = b"message", self.last_id, bytearray()
 
     @property
     def is_begun(self) -> bool:
         return bool(self._data)
 
+    def feed(self, chunk: bytes) -> None:
+        """A line ends with CRLF, LF or CR."""
+        if chunk and (self._after_cr or b"\r" in chunk):
+            rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+            chunk, self._after_cr = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n"), rest.endswith(b"\r")
+        self._feed(chunk)
+
     def _line(self, line: bytes) -> None:
-        field, _, value = line.removesuffix(b"\r").partition(b":")
+        if self._is_first:
+            line, self._is_first = line.removeprefix(BOM_UTF8), False
+        field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if field == b"data":
             if len(self._data) <= self._max_bytes + 1:
                 self._data += value + b"\n"
         elif field == b"event":
-            self._type = value
-        elif field == b"id":
-            self._id = value.decode("latin-1")
+            self._type = value or b"message"
+        elif field == b"id" and b"\0" not in value:
+            self._id = value.decode(errors="replace")
         elif field == b"retry" and value.isdigit():
             self.retry_s = max(int(value[:9]) / 1000, 0.01)
-        elif line in (b"", b"\r"):
+        elif not line:
             kind, data, self.last_id = self._type, bytes(self._data[:-1]), self._id
             self._type, self._data = b"message", bytearray()
             if data or kind in self._bare:

@@ -73,7 +73,7 @@ async def _parse(body: bytes, content_type: str | None, max_nesting: int) -> Any
     try:
         if kind == "json":
             text = body.decode(charset).encode() if charset else body
-            return await bulk.decode(text.removeprefix(b"\xef\xbb\xbf"), max_nesting)
+            return await bulk.decode(text.removeprefix(b"\xef\xbb\xbf"), max_nesting, mends=True)
         if kind == "xml":
             return await asyncio.to_thread(_from_xml, body, charset, max_nesting)
     except jsontext.TooDeep:
@@ -92,7 +92,7 @@ async def _from_text(text: str, max_nesting: int) -> Any:
     """Many services label their JSON as text/plain or text/html."""
     if text[:64].lstrip().startswith(("{", "[")):
         try:
-            return await bulk.decode(text.encode(), max_nesting)
+            return await bulk.decode(text.encode(), max_nesting, mends=True)
         except jsontext.InvalidJson:
             return text
     return text

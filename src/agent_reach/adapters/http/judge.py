@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Container
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -58,6 +59,7 @@ def retry_after_ms(header: str | None) -> int | None:
     try:
         if header.replace(".", "", 1).isdecimal():
             return int(float(header) * 1000)
-        return max(0, int((parsedate_to_datetime(header).timestamp() - time.time()) * 1000))
+        when = parsedate_to_datetime(header)  # one of HTTP's three forms names no zone
+        return max(0, int((when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time()) * 1000))
     except (ValueError, OverflowError):
         return None

@@ -135,7 +135,7 @@ class Link(ABC):
     def decode(self, text: bytes) -> Json:
         """A message, without our secrets. Raises `Failed`."""
         try:
-            return self._checked(jsontext.decode(text, self._nesting_for(text)), text)
+            return self._checked(jsontext.decode(text, self._nesting_for(text), mends=True), text)
         except jsontext.InvalidJson as error:
             raise self._not_json(error) from None
 
@@ -144,7 +144,7 @@ class Link(ABC):
         if isinstance(text, dict):
             return text
         try:
-            return self._checked(await bulk.decode(text, self._nesting_for(text)), text)
+            return self._checked(await bulk.decode(text, self._nesting_for(text), mends=True), text)
         except jsontext.InvalidJson as error:
             raise self._not_json(error) from None
 

@@ -186,8 +186,8 @@ class _Reader:
                     self._call = None
         except TransportFailure as failure:
             self.broken = str(failure)
-            self.events.restart()
         finally:
+            self.events.restart()  # a stream that ends cleanly can end within an event too
             if self._call:
                 self._call.on_expiry_moved = None
 

@@ -68,7 +68,7 @@ class Incoming:
         if len(text) > self._max_bytes:
             raise too_large(self._backend.name, self._max_bytes)
         try:
-            value = await bulk.decode(text, self._backend.limits.nesting + _AROUND_DATA, decoder)
+            value = await bulk.decode(text, self._backend.limits.nesting + _AROUND_DATA, decoder, mends=True)
         except jsontext.InvalidJson as error:
             raise self._backend.unreadable(error) from None
         if not self._scrubber.occurs_in(text):
