@@ -63,6 +63,7 @@ RUN_ELSEWHERE = {
     "a2a-front.md": "a2a_protocol/test_front.py",
     "a2a.md": "a2a_protocol/test_agents.py",
     "adapters.md": "adapters/test_python.py",
+    "architecture.md": "store/test_databases.py",
     "events.md": "events/test_operating.py",
     "flows.md": "flows/test_interfaces.py",
     "insights.md": "telemetry/test_manual.py",
@@ -70,7 +71,6 @@ RUN_ELSEWHERE = {
     "python-tools.md": "adapters/test_python.py",
     "quick-start.md": "test_quick_start.py",
     "records.md": "telemetry/test_manual.py",
-    "store.md": "store/test_databases.py",
     "streaming.md": "streams/test_fronts.py",
 }
 

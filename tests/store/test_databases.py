@@ -127,9 +127,9 @@ def test_the_url_is_a_reference_to_this_machine(tmp_path, written):
 
 
 async def test_the_manuals_example_runs(tmp_path, store_section):
-    (example,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/store.md").read_text())
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text())
     names = {"config": load(write_config(tmp_path, store_section))}
-    await eval(compile(example, "store.md", "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+    await eval(compile(example, "architecture.md", "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
     assert names["added"] == [(1,)]
 
 

@@ -143,7 +143,7 @@ class LogSettings(Section, kw_only=True):
     format: Literal["text", "json"] = "text"
     """`json` is one object a line, with `time`, `level`, `logger`, `message` and any `exception`."""
     level: Literal["debug", "info", "warning", "error"] = "warning"
-    """The least severe messages that are logged."""
+    """The least severe messages that are logged. A reload is noted at any level but `error`."""
     calls: bool = False
     """A line for each call, with its ids, caller, user, tool, outcome and time. It goes to
     `agent_reach.calls` at the level `info`, with those in the log record's `fields`."""

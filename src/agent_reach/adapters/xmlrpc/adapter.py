@@ -27,7 +27,8 @@ class RequestSettings(Section, kw_only=True):
     """Its parameters in order: paths, fixed values, or structs and arrays of both. One that finds nothing is
     left out at the end, and is `<nil/>` elsewhere. Left out, the arguments go as one struct."""
     types: dict[str, Literal["dateTime.iso8601", "double"]] = field(default_factory=dict)
-    """For arguments whose JSON doesn't show their type. A time with a zone is sent in UTC."""
+    """For arguments whose JSON doesn't show their type. A time with a zone is sent in UTC, and one
+    with a fraction of a second is refused."""
 
 
 class XmlRpcAdapter(HttpAdapter):
