@@ -28,6 +28,7 @@ def test_files_are_watched_and_a_bad_one_keeps_the_last_good_set(tmp_path, backe
     with serve(write_config(tmp_path, config_for(backend.url)), env=OPERATOR) as server:
         manifest = write_config(tmp_path, tool(), "tools/t.yaml")
         wait_until(lambda: path_of(server) == "/t")
+        wait_until(lambda: "The changed config is served." in server.stderr())
         write_config(tmp_path, tool(path="/new", timeout=1), "tools/t.yaml")
         [fault] = wait_until(lambda: operate(server, "GET", "/v1/revisions")[1]["file_faults"])
         assert "timeout_ms" in fault["message"] and "timeout_ms" in server.stderr()

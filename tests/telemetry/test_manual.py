@@ -9,11 +9,8 @@ import pytest
 from agent_reach.telemetry.prometheus import FAMILIES
 
 from support.backend import reply
+from support.docs import blocks
 from support.gateways import ROOT, cli, config_for, serve, tool, write_config
-
-
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text("utf-8"))
 
 
 @pytest.mark.parametrize("page", ["records.md", "insights.md"])
@@ -22,18 +19,18 @@ def test_the_example_prints_what_its_comments_say(tmp_path, backend, page):
     write_config(
         tmp_path, config_for(backend.url, tool("library.find_book", properties={"isbn": {"type": "string"}}))
     )
-    [example] = blocks(page, "python")
+    [example] = blocks(ROOT / "docs" / page, "python")
     code = f"import asyncio\nfrom agent_reach import Gateway\nasync def main():\n{indent(example, ' ')}"
     done = subprocess.run(
         [sys.executable, "-c", f"{code}asyncio.run(main())"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.stdout.splitlines() == re.findall(r"  # (.*)", example), done.stderr
-    for command in "".join(blocks(page, "sh")).splitlines():
+    for command in "".join(blocks(ROOT / "docs" / page, "sh")).splitlines():
         assert re.search("library.find_book|small", cli(*shlex.split(command)[1:], cwd=tmp_path).stdout)
 
 
 def test_the_monitoring_example_runs_and_every_metric_is_listed(tmp_path, backend):
-    [example] = blocks("monitoring.md", "yaml")
+    [example] = blocks(ROOT / "docs/monitoring.md", "yaml")
     config = write_config(tmp_path, example.replace("http://127.0.0.1:4318", backend.url))
     with serve(
         config, env={"PROMETHEUS_KEY": "the-scrapers-key", "OTLP_AUTHORIZATION": "Bearer abcdef"}

@@ -20,6 +20,7 @@ server: {host: 127.0.0.1, port: 8080}
 #     key: env:MY_AGENT_KEY
 #     scopes: ["example:*"]
 
+# `agent-reach add openapi` and `add mcp` write entries here. Change the example and its tool, or delete both.
 backends:
   example:
     type: http
