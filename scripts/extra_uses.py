@@ -133,6 +133,16 @@ def backend(**keys):
     return {"backends": {"b": keys}}
 
 
+def lazy_libraries(user):
+    """These are imported at their first use, and a newer Python may have got other versions of them."""
+    profile = {"success_indicator": "size(a) == 1", "data_path": "$.a[?match(@, 'it.*')]"}
+    tool = ECHO["tools"][0] | {"request": {"output": "json"}, "output_profile": profile}
+    config = {"backends": {"echo": {"type": "command", "command": ["echo", '{"a": ["it works"]}']}}}
+    user.cli(config | {"tools": [tool]}, "call", "echo", says='[\n  "it works"')
+    user.cli(ECHO, "search", "repeating", says="echo")
+    user.cli({}, "secret", "set", "a/b")
+
+
 def a2a_backend(user):
     user.cli(backend(type="a2a", url=user.url, start_wait_ms=0), "check")
 

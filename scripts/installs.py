@@ -19,7 +19,7 @@ import zipfile
 from pathlib import Path
 from resource import RUSAGE_CHILDREN, getrusage
 
-from extra_uses import USES, Failed, User
+from extra_uses import USES, Failed, User, lazy_libraries
 
 ROOT = Path(__file__).resolve().parent.parent
 HELP_MS = 200
@@ -57,9 +57,10 @@ def check_bare(label, env):
         try:
             for command in ("demo", "init", "check", "schema"):
                 user.run(env / "bin/agent-reach", command)
+            lazy_libraries(user)
         except Failed as failed:
             fault = str(failed)
-    report(f"{label}: demo, init, check and schema", fault)
+    report(f"{label}: the demo, and a first config", fault)
 
 
 def check_help(label, env):
