@@ -33,7 +33,7 @@ async def exclusively(take: Callable[[], Held | None], name: str, wait_s: float)
 def take_file(state_dir: Path, name: str) -> sqlite3.Connection | None:
     try:
         (folder := make_state_dir(state_dir) / "locks").mkdir(exist_ok=True)
-        lock = sqlite3.connect(folder / name, 0, isolation_level=None, check_same_thread=False)
+        lock = sqlite3.connect(folder / name, timeout=0, isolation_level=None, check_same_thread=False)
     except (OSError, sqlite3.Error) as error:
         raise StoreUnavailable(f"the lock {name}: {error}") from None
     try:

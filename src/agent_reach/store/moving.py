@@ -64,7 +64,7 @@ def _seize_all(
         if path.stem in known:
             continue
         try:
-            source = held.enter_context(closing(sqlite3.connect(path, 0, isolation_level=None)))
+            source = held.enter_context(closing(sqlite3.connect(path, timeout=0, isolation_level=None)))
             if version_of(source):
                 source.execute("PRAGMA locking_mode = EXCLUSIVE")
                 source.execute("BEGIN EXCLUSIVE")

@@ -28,7 +28,9 @@ class Presence:
         if id == self.id:
             return True
         try:
-            with closing(sqlite3.connect(f"{(self._folder / id).as_uri()}?mode=ro", 0, uri=True)) as probe:
+            with closing(
+                sqlite3.connect(f"{(self._folder / id).as_uri()}?mode=ro", timeout=0, uri=True)
+            ) as probe:
                 probe.execute("PRAGMA schema_version")
         except sqlite3.OperationalError as error:
             return error.sqlite_errorcode == sqlite3.SQLITE_BUSY or (self._folder / id).exists()

@@ -63,7 +63,11 @@ class SqliteFile:
             make_state_dir(self._path.parent)
             self._path.touch(0o600)
         connection = sqlite3.connect(
-            self._path, _LOCK_WAIT_S, isolation_level=None, check_same_thread=False, cached_statements=512
+            self._path,
+            timeout=_LOCK_WAIT_S,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
         )
         try:
             _configure(connection)
