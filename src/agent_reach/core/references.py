@@ -1,4 +1,4 @@
-"""Secrets that are read on this machine: `env:NAME` and `file:PATH`."""
+"""References to secrets, and those that are read on this machine: `env:NAME` and `file:PATH`."""
 
 import os
 from pathlib import Path
@@ -20,3 +20,7 @@ def read_reference(reference: str, folder: Path) -> str:
         reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
         raise Unavailable(f"The secret file {name} can't be read: {reason}.") from None
     raise Unavailable(f"The secret file {name} is empty.")
+
+
+def is_reference(text: str) -> bool:
+    return text.startswith(("env:", "file:", "vault:")) and not text.startswith("file://")

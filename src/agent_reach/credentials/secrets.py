@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 
 from ..config.source import SpecError
-from ..core.references import read_reference
+from ..core.references import is_reference, read_reference
 from ..core.renewing import Lease, Renewing, Unavailable
 from ..vault.base import SecretUnavailable, Vault, vault_path
 from .scrubber import Scrubber
@@ -118,3 +118,13 @@ class Secrets(Scrubber):
     def refresh(self) -> None:
         for secret in list(self._known.values()):
             secret.forget()
+
+
+def text_or_secret(value: str | int | bool, secrets: Secrets) -> str | Secret:
+    if isinstance(value, str):
+        return secrets.reference(value) if is_reference(value) else value
+    return str(value).lower()
+
+
+async def revealed(value: str | Secret, wait_s: float | None = None) -> str:
+    return value if isinstance(value, str) else await value.fetch(wait_s)

@@ -13,7 +13,7 @@ from ..adapters.openapi.settings import OpenApiSettings
 from ..adapters.python import adapter as python
 from ..adapters.reach import adapter as reach
 from ..adapters.remote.adapter import RemoteSettings
-from ..adapters.soap.adapter import SoapSettings
+from ..adapters.soap.settings import SoapSettings
 from ..adapters.sql import settings as sql
 from ..adapters.xmlrpc import adapter as xmlrpc
 from ..config.settings import BackendSettings, Section

@@ -21,10 +21,10 @@ from ...mapping.selector import MISSING
 from ...mapping.template import Template, check_names
 from ...resilience.instances import Instance
 from ..base import Adapter, Binding, Sender
+from ..child.program import Program
 from ..examining import WAIT_S, Check
 from ..framing import Broken, Framing, Reading, checked, stream_settings
 from ..http.content import Malformed, read_content
-from ..programs import Program
 from .run import Run
 from .settings import CommandSettings, RequestSettings
 from .words import Line, Unsendable

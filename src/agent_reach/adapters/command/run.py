@@ -7,7 +7,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import cast
 
-from ..process import KILL, TERMINATE, signal_group, start
+from ..child.process import KILL, TERMINATE, signal_group, start
 
 _KEPT_ERROR_BYTES = 64 * 1024
 _LINGER_S = 0.2  # after its exit, for output from what it started

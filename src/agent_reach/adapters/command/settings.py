@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from ...config.settings import BackendSettings, Positive, Section, Text
-from ..programs import SecretArgument
+from ..child.program import SecretArgument
 
 Status = Annotated[int, Meta(ge=0, le=255)]
 

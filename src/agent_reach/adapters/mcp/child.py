@@ -9,8 +9,8 @@ from ...core.verdicts import Failed
 from ...core.waiting import within
 from ...net.lines import Lines
 from ..base import Adapter
-from ..process import KILL, TERMINATE, signal_group, start
-from ..programs import Program
+from ..child.process import KILL, TERMINATE, signal_group, start
+from ..child.program import Program
 from .link import DuplexLink, log
 
 _GRACE_S = 1

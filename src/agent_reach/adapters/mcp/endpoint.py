@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 from ...config.source import SpecError, under
 from ...core.verdicts import Failed
 from ...credentials.http import Owner
-from ...credentials.secrets import SecretUnavailable
+from ...credentials.secrets import SecretUnavailable, revealed, text_or_secret
 from ...net.client import HttpClient
 from ...net.connection import Connection
 from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
@@ -16,7 +16,6 @@ from ..base import Adapter
 from ..http.judge import judge_status
 from ..http.settings import check_url
 from ..http.wire import check_header
-from ..programs import revealed, text_or_secret
 from .settings import McpSettings
 
 _TOKEN_LENGTH = 16

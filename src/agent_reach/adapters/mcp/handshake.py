@@ -14,7 +14,7 @@ from ...credentials.refusals import judge_missing
 from ...credentials.secrets import SecretUnavailable
 from ...net.message import HttpRequest
 from ..base import Adapter
-from ..programs import Program
+from ..child.program import Program
 from . import protocol
 from .child import ChildLink
 from .endpoint import Endpoint

@@ -6,7 +6,7 @@ from msgspec import Meta, field
 
 from ...config.settings import BackendSettings, Count, Positive, Section, Text, TlsSettings
 from ...credentials.settings import CredentialSettings
-from ..programs import SecretArgument
+from ..child.program import SecretArgument
 
 Feature = Literal["elicitation", "sampling", "roots"]
 # Not roots: a server may take them in place of the folders that the operator gave it.

@@ -12,13 +12,13 @@ from ...core.nearest import did_you_mean
 from ...credentials.http import Credential, Owner, Signer
 from ...net.message import HttpRequest
 from ..base import Binding, Sender
+from ..described.adapter import DescribedAdapter
+from ..described.origins import Origin, Unimportable
 from ..framing import stream_settings
 from . import servers
-from .described import DescribedAdapter
 from .document import Document
-from .loose import Unimportable, mapping
+from .loose import mapping
 from .operations import Api, Endpoint
-from .origins import Origin
 from .request import RequestBuilder
 from .security import Security
 from .settings import OpenApiSettings

@@ -8,8 +8,8 @@ from urllib.parse import unquote, urljoin
 
 from ...config import document
 from ...core.jsontext import encode
-from .loose import Json, Unimportable, mapping, text
-from .origins import MAX_BYTES, Origin
+from ..described.origins import MAX_BYTES, Origin, Unimportable
+from .loose import Json, mapping, text
 
 _MAX_FILES = 10_000
 _MARKS = (b"x-sensitive", b"writeOnly")

@@ -9,8 +9,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from ..described.origins import Unimportable
 from .document import Document, is_reference
-from .loose import Json, Unimportable, listing, mapping, text, texts
+from .loose import Json, listing, mapping, text, texts
 
 UNIONS = ("oneOf", "anyOf")
 

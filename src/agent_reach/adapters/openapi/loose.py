@@ -7,10 +7,6 @@ from ...core.jsontext import as_text
 Json = dict[str, Any]
 
 
-class Unimportable(ValueError):
-    """A document, or one operation of it, can't be used. The message says why, and what to do."""
-
-
 def mapping(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 

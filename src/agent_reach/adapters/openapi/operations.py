@@ -9,12 +9,13 @@ from ...config.load import DeclaredTool
 from ...core.handler import Effect
 from ...credentials.http import Credential
 from ...net.message import is_header_name
+from ..described.origins import Unimportable
 from ..http.streaming import format_of
 from ..importing import Importer, Operation
 from . import media, servers
 from .bodies import Bodies, swagger_body
 from .document import Document
-from .loose import Json, Unimportable, is_true, mapping, text, texts
+from .loose import Json, is_true, mapping, text, texts
 from .names import operation_names
 from .parameters import Parameter, Parameters, declared_parameters
 from .responses import ResponseMarks

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...net.message import is_header_name
+from ..described.origins import Unimportable
 from ..http import wire
 from . import keywords, media
 from .bodies import Bodies, Body
 from .document import Document
-from .loose import Json, Unimportable, is_true, listing, mapping, text
+from .loose import Json, is_true, listing, mapping, text
 from .routes import Route
 from .schemas import Schemas
 from .styles import Escape, Style, escape_cookie, keep_reserved

@@ -4,8 +4,9 @@ from contextlib import suppress
 from typing import Any
 
 from ...config.tool import is_sensitive
+from ..described.origins import Unimportable
 from .document import Document
-from .loose import Json, Unimportable, listing, mapping
+from .loose import Json, listing, mapping
 
 Use = tuple[str, str]  # a reference, and the name of the field that holds it
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from ...net.message import URL_SYNTAX
-from .loose import Unimportable
+from ..described.origins import Unimportable
 
 _PLACEHOLDER = re.compile(r"\{((?:[^{}]|\{[^{}]*\})+)\}")
 _QUERY_EXPANSION = re.compile(r"\{[?&][^{}]*\}")

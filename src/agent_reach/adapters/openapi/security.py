@@ -11,8 +11,9 @@ from ...core.nearest import did_you_mean
 from ...credentials.http import Credential
 from ...credentials.secrets import Secrets
 from ...credentials.settings import CredentialSettings
+from ..described.origins import Unimportable
 from .document import Document
-from .loose import Json, Unimportable, listing, mapping, text
+from .loose import Json, listing, mapping, text
 from .settings import OpenApiSettings, SchemeSecret
 
 _PLACES = ("header", "query", "cookie")

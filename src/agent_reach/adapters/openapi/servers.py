@@ -4,10 +4,10 @@ import re
 from urllib.parse import urljoin, urlsplit
 
 from ...config.source import SpecError
+from ..described.origins import is_url
 from ..http.settings import check_url
 from .document import Document
 from .loose import Json, listing, mapping, text, texts
-from .origins import is_url
 
 
 def server_of(document: Document, *owners: Json) -> str:

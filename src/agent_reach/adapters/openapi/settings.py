@@ -1,11 +1,9 @@
 """The keys of an OpenAPI backend."""
 
-from typing import Any
-
 from msgspec import field
 
 from ...config.settings import Section, Text
-from ..http.settings import HttpSettings
+from ..described.settings import DescribedSettings
 
 
 class SchemeSecret(Section, kw_only=True):
@@ -13,18 +11,6 @@ class SchemeSecret(Section, kw_only=True):
     """A secret reference."""
     username: str | None = None
     """For a basic scheme: the login."""
-
-
-class DescribedSettings(HttpSettings, kw_only=True):
-    spec: Text
-    """The path or URL of the document that describes the service."""
-    spec_root: Text | None = None
-    """The folder that a local document's references may reach. Left out: the config's, and the one above the
-    document's."""
-    prefix: bool = True
-    include: list[Text] = field(default_factory=list)
-    exclude: list[Text] = field(default_factory=list)
-    overrides: dict[str, Any] = field(default_factory=dict)
 
 
 class OpenApiSettings(DescribedSettings, kw_only=True):

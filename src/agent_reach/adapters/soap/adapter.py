@@ -2,51 +2,27 @@
 
 import re
 from functools import partial
-from typing import TYPE_CHECKING, Any
-
-from msgspec import field
+from typing import Any
 
 from ...config.load import Config
-from ...config.settings import Section, Text
 from ...config.source import Source, SpecError, under
 from ...config.tool import ToolSpec
-from ...core.extras import from_extra
 from ...core.handler import Effect
 from ...core.nearest import did_you_mean
+from ...core.references import is_reference
 from ...core.request import InvocationRequest
 from ...credentials.secrets import Secret
 from ..base import Binding, Sender
+from ..described.adapter import DescribedAdapter
+from ..described.origins import Unimportable
 from ..http.envelopes import envelope_sender
 from ..http.settings import check_url
 from ..importing import Operation
-from ..openapi.described import DescribedAdapter
-from ..openapi.loose import Unimportable
-from ..openapi.settings import DescribedSettings
-from ..programs import is_reference
-
-if TYPE_CHECKING:
-    from .messages import Messages
+from .messages import Completed, Messages
+from .settings import SoapSettings
+from .wsdl import read_service
 
 _NAMES_A_SECRET = re.compile(r"(?i)(password|passwd|secret|token|api_?key)$").search
-
-
-class UsernameToken(Section, kw_only=True):
-    username: Text
-    """The login."""
-    password: Text
-    """A secret reference."""
-    digest: bool = False
-    """Sends a digest in place of the password."""
-
-
-class SoapSettings(DescribedSettings, kw_only=True):
-    port: Text | None = None
-    """The WSDL's port. Left out: the first, provided that all have the same operations."""
-    soap_headers: dict[str, Any] = field(default_factory=dict)
-    """Values for declared headers, such as `{Login: {user: ann, password: env:PASSWORD}}`. A caller neither
-    sees nor sets these. It gives any others in the argument `soap_headers`."""
-    username_token: UsernameToken | None = None
-    """A WS-Security login."""
 
 
 class SoapAdapter(DescribedAdapter):
@@ -57,11 +33,6 @@ class SoapAdapter(DescribedAdapter):
 
     def __init__(self, name: str, settings: SoapSettings, source: Source, config: Config) -> None:
         super().__init__(name, settings, source, config)
-        try:
-            with from_extra("soap"):
-                import zeep  # noqa: F401
-        except ModuleNotFoundError as error:
-            raise SpecError(str(error), "type") from None
         self._operations: dict[str, Messages] = {}
         with under("soap_headers"):
             self._soap_headers = self._with_references(settings.soap_headers)
@@ -77,8 +48,6 @@ class SoapAdapter(DescribedAdapter):
             return self.secrets.reference(str(value)) if is_secret else value
 
     async def load(self, source: Source) -> None:
-        from .wsdl import read_service
-
         settings = self._settings
         service = await self.read_files(
             partial(read_service, port=settings.port, url=settings.url, fixed=settings.soap_headers)
@@ -115,8 +84,6 @@ class SoapAdapter(DescribedAdapter):
         return Sender(f"SOAP {request['operation']} on {self.name}", send)
 
     async def _complete(self, call: InvocationRequest) -> dict[str, Any]:
-        from .messages import Completed
-
         async def revealed(value: Any) -> Any:
             if isinstance(value, dict):
                 return {name: await revealed(item) for name, item in value.items()}

@@ -11,9 +11,8 @@ from zeep.loader import parse_xml
 from zeep.wsdl import Document
 from zeep.wsdl.bindings.soap import SoapBinding
 
-from ..openapi.described import UNREADABLE
-from ..openapi.loose import Unimportable
-from ..openapi.origins import MAX_BYTES, Origin
+from ..described.adapter import UNREADABLE
+from ..described.origins import MAX_BYTES, Origin, Unimportable
 from . import standard
 from .layouts import Types
 from .messages import Messages

@@ -12,6 +12,7 @@ from ...config.load import Config
 from ...config.source import Source, SpecError, under
 from ...core import verdicts
 from ...core.extras import from_extra
+from ...core.references import is_reference
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
 from ...mapping.template import check_names
@@ -22,7 +23,6 @@ from ..base import Adapter, Binding, Sender
 from ..examining import WAIT_S, Check, look_up
 from ..http.judge import judge_failure
 from ..importing import Importer
-from ..programs import is_reference
 from . import free_form
 from .pool import Pool
 from .session import Job, Session

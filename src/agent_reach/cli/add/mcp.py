@@ -134,7 +134,7 @@ def _loaded(path: Path) -> "Config":
 def _described(
     target: tuple[str, ...], env: tuple[str, ...], headers: tuple[str, ...], bearer: str | None
 ) -> "Server":
-    from ...adapters.programs import is_reference
+    from ...core.references import is_reference
     from .mcp_clients import Reference, Server, words_of
 
     def value(text: str) -> str:

@@ -12,9 +12,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ...adapters.programs import is_reference
 from ...audit.log import audited
 from ...config.load import Config
+from ...core.references import is_reference
 from ...credentials.outbound import Outbound
 from ...credentials.secrets import SecretUnavailable
 from .mcp_clients import Filled, Reference, Server

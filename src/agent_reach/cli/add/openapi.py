@@ -43,7 +43,7 @@ def openapi(
     as_json: bool,
 ) -> None:
     """Import an OpenAPI or Swagger document, from a file or a URL."""
-    from ...adapters.openapi.origins import is_url
+    from ...adapters.described.origins import is_url
     from ...adapters.openapi.servers import split
     from ...config.edit import add_backends
     from ...config.load import config_to_edit
@@ -91,8 +91,8 @@ def openapi(
 def _read(path: Path, name: str, entry: dict[str, Any]) -> "tuple[Api, list[str]]":
     """What a backend with these keys would import, and the warnings about it."""
     from ...adapters import create_adapter
+    from ...adapters.described.adapter import UNREADABLE
     from ...adapters.openapi.adapter import OpenApiAdapter
-    from ...adapters.openapi.described import UNREADABLE
     from ...config.load import Config
     from ...config.settings import Settings
     from ...config.source import File, Report, Source

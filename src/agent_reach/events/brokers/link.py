@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from time import monotonic
 from typing import Protocol
 
-from ...adapters.programs import is_reference
 from ...config.settings import DEFAULT_STREAM, BrokerSettings
 from ...config.source import SpecError, under
+from ...core.references import is_reference
 from ...credentials.outbound import Outbound
 from ...net.addresses import Origin, canonical_host
 from ...store.database import StoreUnavailable

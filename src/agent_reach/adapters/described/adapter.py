@@ -15,8 +15,7 @@ from ..http.adapter import HttpAdapter
 from ..http.settings import InstanceSettings, check_url
 from ..importing import Importer
 from ..lookout import Lookout
-from .loose import Unimportable
-from .origins import LocalFiles, Origin, RemoteFiles, Unreachable, is_url
+from .origins import LocalFiles, Origin, RemoteFiles, Unimportable, Unreachable, is_url
 from .settings import DescribedSettings
 
 T = TypeVar("T")

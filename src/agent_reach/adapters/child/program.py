@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from ..config.settings import Section, Text
-from ..config.source import under
-from ..credentials.secrets import Secret, Secrets
-from .base import Adapter
+from ...config.settings import Section, Text
+from ...config.source import under
+from ...credentials.secrets import revealed, text_or_secret
+from ..base import Adapter
 
 # What programs need to run. Nothing else of the gateway's environment reaches a child.
 _INHERITED = {
@@ -66,17 +66,3 @@ class Program:
         if not self.folder.is_dir():
             raise OSError(f"there is no folder {self.folder}. Correct `cwd`")
         return found
-
-
-def is_reference(text: str) -> bool:
-    return text.startswith(("env:", "file:", "vault:")) and not text.startswith("file://")
-
-
-def text_or_secret(value: str | int | bool, secrets: Secrets) -> str | Secret:
-    if isinstance(value, str):
-        return secrets.reference(value) if is_reference(value) else value
-    return str(value).lower()
-
-
-async def revealed(value: str | Secret, wait_s: float | None = None) -> str:
-    return value if isinstance(value, str) else await value.fetch(wait_s)

@@ -13,12 +13,15 @@ from ...net.addresses import origin_of, same_origin
 from ...net.client import HttpClient
 from ...net.guard import Guard
 from ...net.message import URL_SYNTAX, HttpRequest, TransportFailure
-from .loose import Unimportable
 
 MAX_BYTES = 128 * 2**20  # for all the files of a document
 
 _FETCH_TIMEOUT_S = 60  # likewise
 _MAX_REDIRECTS = 5
+
+
+class Unimportable(ValueError):
+    """A document, or one operation of it, can't be used. The message says why, and what to do."""
 
 
 class Unreachable(Exception):
