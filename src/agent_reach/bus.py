@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from .calls import Decision
 from .config.load import config_to_edit, load, of_functions
+from .core.waiting import result_of, running_loop
 from .events.handlers import Handler
 from .events.letters import LetterQuery, Replay, Sweep
 from .events.service import checked_patterns, delivery_settings
@@ -64,7 +65,7 @@ class EventBus:
         def subscribe(handler: Handler) -> Any:
             if not callable(handler):
                 raise TypeError(f"A handler is a function of one event, not a {type(handler).__name__}.")
-            return self._run(self._events.subscribe(patterns, handler, name, settings, _running_loop()))
+            return self._run(self._events.subscribe(patterns, handler, name, settings, running_loop()))
 
         def decorate(handler: Handler) -> Handler:
             subscribe(handler)
@@ -80,7 +81,7 @@ class EventBus:
         """Gives `Published` once the event is on disk, without waiting for any subscriber.
         Raises `CallFailed` for an event that can't be published."""
         publish = partial(self._events.outbox.publish, self._events.envelope(event, data, event_id))
-        if self._events.loop is _running_loop() is not None:
+        if self._events.loop is running_loop() is not None:
             return publish()
 
         async def from_afar() -> Any:
@@ -116,25 +117,20 @@ class EventBus:
         return self._run(self._letters.discard_all(Sweep(subscriber=subscriber)))
 
     def _run(self, work: Coroutine[Any, Any, Any]) -> Any:
-        home, here = self._events.loop, _running_loop()
+        home, here = self._events.loop, running_loop()
         if home is None:
             work.close()
             raise RuntimeError(
                 "This EventBus is closed, or its Gateway is not open. Use it in a `with` block."
             )
         future = asyncio.run_coroutine_threadsafe(work, home)
-        if here:
-            return asyncio.wrap_future(future)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # as on Ctrl-C
+        return asyncio.wrap_future(future) if here else result_of(future)
 
     def close(self) -> Any:
         """Lets each subscriber try all that it has, then stops. The end of the program does so too.
         A gateway that was given stays open, with these subscriptions."""
         close = self._own.close if self._own else lambda: None
-        return loop.run_in_executor(None, close) if (loop := _running_loop()) else close()
+        return loop.run_in_executor(None, close) if (loop := running_loop()) else close()
 
     def __enter__(self) -> Self:
         return self
@@ -147,10 +143,3 @@ class EventBus:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None

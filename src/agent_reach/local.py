@@ -7,6 +7,7 @@ import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
@@ -17,6 +18,7 @@ from .core.chunks import InvocationChunk
 from .core.request import CallKeywords
 from .core.response import InvocationResponse
 from .core.streams import Stream
+from .core.waiting import in_thread, result_of
 from .exports.turn import ToolResults
 from .gateway import Gateway
 
@@ -108,11 +110,7 @@ class LocalToolRegistry:
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs a coroutine of `gateway` on its own loop, and waits for it."""
-        future = self._submit(work)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # as on Ctrl-C; a write that was sent still finishes and is recorded
+        return result_of(self._submit(work))  # after Ctrl-C, a write that was sent still finishes
 
     async def arun(self, work: Coroutine[Any, Any, T]) -> T:
         """`run`, from another event loop."""
@@ -141,17 +139,7 @@ class _LastingExecutor(ThreadPoolExecutor):
     def submit(self, job: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
         with suppress(RuntimeError):
             return super().submit(job, *arguments, **keywords)
-        future: Future[T] = Future()
-
-        def run() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(job(*arguments, **keywords))
-                except Exception as error:
-                    future.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()
-        return future
+        return in_thread(partial(job, *arguments, **keywords))
 
 
 def _config_of(folder: Path, functions: Functions) -> Config:

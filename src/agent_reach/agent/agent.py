@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from ..config.model import IntentParserSettings
 from ..core.calls import build_request, stamped
 from ..core.response import CallFailed, InvocationResponse
+from ..core.waiting import in_background, result_of
 from ..models import ModelRouter, Usage, configured_model
 from ..models.messages import Json
 from .calling import Calling
 from .history import Sessions
-from .reach import Reach, start, wait
+from .reach import Reach
 from .reply import AgentCall, AgentEvent, AgentReply
 from .turn import Limits, Listener, Turn
 
@@ -64,7 +65,7 @@ class ReachAgent:
     def chat(self, message: str, session_id: str | None = None, *, user: str | None = None) -> AgentReply:
         """A failure of the model or of a tool is on the reply. Raises `CallFailed` if listing tools fails."""
         self._reach.check_blocking()
-        return wait(start(self.achat(message, session_id, user=user)))
+        return result_of(in_background(self.achat(message, session_id, user=user)))
 
     async def achat(
         self, message: str, session_id: str | None = None, *, user: str | None = None
@@ -77,7 +78,7 @@ class ReachAgent:
         """Text as it comes, each call as it ends, and then the reply. Closing it ends the turn."""
         self._reach.check_blocking()
         events: SimpleQueue[AgentEvent | None] = SimpleQueue()
-        turn = start(self._turn(message, session_id, user, events.put))
+        turn = in_background(self._turn(message, session_id, user, events.put))
         turn.add_done_callback(lambda _: events.put(None))
         try:
             yield from iter(events.get, None)

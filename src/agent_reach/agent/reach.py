@@ -2,22 +2,16 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine
-from concurrent.futures import Future
-from functools import cache
-from threading import Thread
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ..client import AsyncClient, Client
-from ..models.model import in_thread
+from ..core.waiting import background_loop, in_background, in_thread, result_of, running_loop
 
 if TYPE_CHECKING:
     from ..gateway import Gateway
     from ..local import Functions, LocalToolRegistry
 
     Source = Gateway | LocalToolRegistry | Client | AsyncClient | str | os.PathLike[str] | Functions
-
-T = TypeVar("T")
 
 
 class Reach:
@@ -27,7 +21,7 @@ class Reach:
         self.gateway: Gateway | None = None
         self._client: Client | None = None
         self._registry: LocalToolRegistry | None = None
-        self._home = _running_loop()  # an embedded gateway's connections belong to its loop
+        self._home = running_loop()  # an embedded gateway's connections belong to its loop
         if isinstance(source, str) and "://" in source:
             self._client = Client(source)
         elif isinstance(source, Client | AsyncClient):
@@ -69,12 +63,12 @@ class Reach:
         if self._client:
             return getattr(self._client, method)(*arguments, **options)
         if method == "tools" and self._would_block_itself():  # a listing touches no connection
-            return wait(start(getattr(self.gateway, method)(*arguments, **options)))
+            return result_of(in_background(getattr(self.gateway, method)(*arguments, **options)))
         self.check_blocking()
-        return wait(start(self.use(method, *arguments, **options)))
+        return result_of(in_background(self.use(method, *arguments, **options)))
 
     def check_blocking(self) -> None:
-        if self._would_block_itself() or _running_loop() is _background():
+        if self._would_block_itself() or running_loop() is background_loop():
             raise RuntimeError(
                 "This would block the event loop that has to run the tools. Await the async form, such as "
                 "`achat`, or use a LocalToolRegistry in place of the Gateway."
@@ -82,35 +76,4 @@ class Reach:
 
     def _would_block_itself(self) -> bool:
         embedded = not self._client and not self._registry
-        return embedded and _running_loop() is not None and self._home in (None, _running_loop())
-
-
-def start(work: Coroutine[Any, Any, T]) -> Future[T]:
-    """Runs a coroutine for blocking code, whether or not that code's thread has a loop."""
-    return asyncio.run_coroutine_threadsafe(work, _background())
-
-
-def wait(future: Future[T]) -> T:
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # as on Ctrl-C
-
-
-@cache
-def _background() -> asyncio.AbstractEventLoop:
-    """One for all turns, since an async model client keeps its connections from one to the next."""
-    loop = asyncio.new_event_loop()
-    Thread(target=loop.run_forever, name="agent-reach", daemon=True).start()
-    return loop
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_background.cache_clear)
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
+        return embedded and running_loop() is not None and self._home in (None, running_loop())

@@ -3,17 +3,13 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
-from contextvars import copy_context
-from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
+from ..core.waiting import in_thread
 from ..exports.calls import find_calls, stopped_early
 from .client import SdkClient
 from .messages import Completion, Json, ModelError, OnText, Usage
 from .prompting import as_plain_text
-
-T = TypeVar("T")
 
 
 class Model:
@@ -68,23 +64,6 @@ class Model:
             return await asyncio.wrap_future(in_thread(client.answer, messages, tools, on_text and pass_on))
         finally:
             wanted = False
-
-
-def in_thread(function: Callable[..., T], *arguments: Any) -> "Future[T]":
-    """A thread of its own: a few slow answers would fill the loop's pool, and hold up tool calls."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function(*arguments))
-            except StopIteration:  # an asyncio future refuses it, and would never finish
-                future.set_exception(RuntimeError("StopIteration"))
-            except BaseException as error:
-                future.set_exception(error)
-
-    Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    return future
 
 
 async def _call(method: Callable[..., Any], *arguments: Any) -> Any:

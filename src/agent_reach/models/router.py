@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+from ..core.waiting import in_thread
 from .messages import Completion, Json, ModelError, OnText, Usage
-from .model import Model, in_thread
+from .model import Model
 
 Role = Literal["default", "tools_only", "fallback"]
 
