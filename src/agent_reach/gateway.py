@@ -28,6 +28,7 @@ from .core.handler import at_once
 from .core.request import MAX_HOPS, CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
 from .core.streams import AsyncStream, chunks_of, only_end
+from .core.wrapped import called
 from .credentials.outbound import Outbound
 from .events.service import Events
 from .exports.calls import ToolCall
@@ -387,7 +388,7 @@ class Gateway:
             return self.recorder.refused(request, refusal)
 
         def only_reads(call: ToolCall) -> bool:
-            tool = self.registry.find(call_tool.called(call.name, call.arguments))
+            tool = self.registry.find(called(call.name, call.arguments)[0])
             return tool is None or tool.effect == "read"
 
         return await Runner(invoke, refused, only_reads, self.limits, caller, turn.options(options)).run(

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..core.state import STORED_KEYS_FILE
+from ..core.state import STORED_KEYS_FILE, new_key
 from ..store.database import Connection
 from ..store.store import Store
 
@@ -172,7 +172,7 @@ class KeyStore:
     async def create(
         self, caller: str, scopes: list[str] | None, tools: list[str] | None, lifetime_s: float | None
     ) -> str:
-        key, now = _new_key(), self.now()
+        key, now = new_key(), self.now()
         record = StoredKey(
             caller=caller,
             lineage=secrets.token_hex(8),
@@ -190,7 +190,7 @@ class KeyStore:
 
     async def rotate(self, caller: str, grace_s: float, lifetime_s: float | None) -> str:
         """The new key lasts as long as the last one was meant to, unless `lifetime_s` says otherwise."""
-        key, now = _new_key(), self.now()
+        key, now = new_key(), self.now()
 
         def rotated(working: Keys) -> Keys:
             if not working:
@@ -242,10 +242,6 @@ class KeyStore:
             await self._refreshing
         await self._database.close()
         self._revision, self.fresh_until = None, 0
-
-
-def _new_key() -> str:
-    return f"ar_{secrets.token_urlsafe(32)}"
 
 
 def _save(connection: Connection, statement: str, rows: list[Any]) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import jwt
 
 from ..config.settings import IssuerSettings
+from ..core.paths import value_at
 from ..core.response import InvocationResponse, failure
 from ..credentials.outbound import Outbound
 from .callers import SEPARATOR, TokenCaller
@@ -143,9 +144,7 @@ def _name(claims: dict[str, Any], names: tuple[str, ...]) -> str:
 def _claim(claims: dict[str, Any], names: tuple[str, ...]) -> Any:
     """The first that is there. A name is tried whole, as URLs are, and then as a dotted path."""
     for name in names:
-        value: Any = claims
-        for step in [name] if name in claims else name.split("."):
-            value = value.get(step) if isinstance(value, dict) else None
+        value = value_at(claims, [name] if name in claims else name.split("."))
         if value is not None:
             return value
     return None

@@ -10,6 +10,7 @@ from ..core import jsontext
 from ..core.calls import stamped
 from ..core.nearest import did_you_mean
 from ..core.response import InvocationResponse, failure
+from ..core.wrapped import called
 from ..exports.calls import ToolCall
 from ..exports.results import result
 from ..intent.parsing.signatures import finder, loosely, spellings
@@ -70,7 +71,9 @@ class Calling:
                 told = result(call, answer, ())
                 messages.append(message := Message(role="tool", tool_call_id=call.id, content=told.text))
                 message.is_error = told.is_error
-                self.made.append(AgentCall(answer.tool or call.name, _unwrapped(call)[1], answer))
+                self.made.append(
+                    AgentCall(answer.tool or call.name, called(call.name, arguments_of(call))[1], answer)
+                )
         return self.made[-len(calls) :]
 
     def already_made(self, calls: list[ToolCall]) -> bool:
@@ -121,16 +124,8 @@ def for_history(call: ToolCall) -> ToolCall:
 
 
 def _identity(call: ToolCall) -> tuple[str, Any]:
-    name, arguments = _unwrapped(call)
+    name, arguments = called(call.name, arguments_of(call))
     return name and wire_name(name, 64), canonical(loosely(arguments))
-
-
-def _unwrapped(call: ToolCall) -> tuple[str, Any]:
-    """In search mode, `call_tool` is only another way to write a call."""
-    given = arguments_of(call)
-    if call.name == "call_tool" and type(given) is dict and given.keys() == {"name", "arguments"}:
-        return str(given["name"]), given["arguments"]
-    return call.name, given
 
 
 def _interrupted(call: ToolCall) -> InvocationResponse:

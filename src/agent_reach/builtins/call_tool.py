@@ -4,16 +4,14 @@ The gateway unwraps it before any stage, so the call has the path of the tool th
 around that: no timeout, retry, ledger row or result budget of its own.
 """
 
-from contextlib import suppress
-from typing import Any
-
 from ..config.tool import ToolSpec
 from ..core import jsontext, verdicts
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
+from ..core.wrapped import CALL_TOOL, fields_of
 
 SPEC = ToolSpec(
-    name="call_tool",
+    name=CALL_TOOL,
     description="Run a tool that search_tools found. It does whatever that tool does, which may be a change "
     "that can't be undone.",
     effect="write",
@@ -34,15 +32,9 @@ SPEC = ToolSpec(
 _FIELDS = frozenset({"name", "arguments", "repeat_of"})
 
 
-def called(name: str, given: Any) -> str:
-    """The name of the tool that a call is really for."""
-    inner = _fields(given).get("name") if name == SPEC.name else None
-    return inner if type(inner) is str else name
-
-
 def unwrap(request: InvocationRequest) -> InvocationResponse | None:
     """Turns the request into the call that it holds, or gives the refusal."""
-    fields = _fields(request.arguments)
+    fields = fields_of(request.arguments)
     name = fields.get("name")
     if type(name) is not str or name == SPEC.name:
         return _invalid("`name` must be the name of the tool to run.")
@@ -57,13 +49,6 @@ def unwrap(request: InvocationRequest) -> InvocationResponse | None:
 async def handler(request: InvocationRequest) -> InvocationResponse:
     """Reached only from a config that makes it a target."""
     return verdicts.refused("no_route", "call_tool can't stand in for a tool. Name that tool in the config.")
-
-
-def _fields(given: Any) -> dict[str, Any]:
-    if type(given) is str:  # some models send all arguments as one JSON string
-        with suppress(jsontext.InvalidJson):
-            given = jsontext.decode(given.encode())
-    return given if type(given) is dict else {}
 
 
 def _invalid(problem: str) -> InvocationResponse:

@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 
 MAX_NESTING = 100
+EXACT_UP_TO = 2**53  # the integers that a double holds
+NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # as text, by their `repr`
 
 
 class InvalidJson(ValueError):
@@ -31,10 +33,18 @@ def exact_number(text: str) -> float | Decimal:
     return number if exact == Decimal(repr(number)) else exact
 
 
+def whole_or_exact(text: str) -> int | float | Decimal:
+    """A2A's SDKs and Gemini write the integer 5 as 5.0, which a path or a query must not get."""
+    number = exact_number(text)
+    is_whole = isinstance(number, float) and number.is_integer() and abs(number) < EXACT_UP_TO
+    return int(number) if is_whole else number
+
+
 encode = msgspec.json.Encoder(decimal_format="number").encode
 encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 _decode = msgspec.json.Decoder(float_hook=exact_number).decode
 
+decode_whole = msgspec.json.Decoder(float_hook=whole_or_exact).decode
 _AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING = re.compile(rb'"[^"]*"')

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 Step = str | int
 Path = tuple[Step, ...]
@@ -20,3 +21,10 @@ def spell(path: Iterable[Step], root: str = "") -> str:
 
 def renamed(path: Path, names: Mapping[str, str]) -> Path:
     return tuple(names.get(step, step) if isinstance(step, str) else step for step in path)
+
+
+def value_at(value: Any, names: Iterable[str]) -> Any:
+    """None where the objects end before the names do."""
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value

@@ -25,11 +25,15 @@ def read_key(path: Path) -> str | None:
         return None
 
 
+def new_key() -> str:
+    return f"ar_{secrets.token_urlsafe(32)}"
+
+
 def ensure_key(path: Path) -> str:
     """The key in this file, made first if there is none. Processes that start together get the same one."""
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=make_state_dir(path.parent)) as draft:
-            print(f"ar_{secrets.token_urlsafe(32)}", file=draft, flush=True)
+            print(new_key(), file=draft, flush=True)
             os.fsync(draft.fileno())
             try:  # noqa: SIM105
                 os.link(draft.name, path)

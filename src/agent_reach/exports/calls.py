@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-import msgspec
-
 from ..core import jsontext
 from ..core.calls import bad_request
 
@@ -59,7 +57,7 @@ def find_calls(reply: Any) -> list[ToolCall]:
 
 
 def model_of(reply: Any) -> str | None:
-    name = _get(reply, "model", "modelVersion", "model_version")
+    name = field_of(reply, "model", "modelVersion", "model_version")
     return name[:255] if isinstance(name, str) else None
 
 
@@ -67,7 +65,7 @@ def _find(node: Any, *, top: bool = False) -> Iterator[ToolCall]:
     if node is None or isinstance(node, str):
         return
     if isinstance(node, list | tuple):
-        if any(_get(item, "role", "type") in _NOT_THE_MODELS for item in node):
+        if any(field_of(item, "role", "type") in _NOT_THE_MODELS for item in node):
             raise bad_request(
                 "This is a conversation, whose earlier calls would run again. Pass its last reply."
             )
@@ -75,18 +73,18 @@ def _find(node: Any, *, top: bool = False) -> Iterator[ToolCall]:
             yield from _find(item, top=top)
     elif call := _call(node):
         yield call
-    elif (choices := _get(node, "choices", "candidates")) is not None:
+    elif (choices := field_of(node, "choices", "candidates")) is not None:
         if not isinstance(choices, list) or len(choices) > 1:
             raise bad_request("The response has several choices. Pass the one whose calls should run.")
         yield from _find(choices)
-    elif _get(node, "delta") is not None:
+    elif field_of(node, "delta") is not None:
         raise bad_request("This is a piece of a stream. Pass the finished message.")
     elif (held := _held(node)) is not None:
         calls = list(_find(held))
         if calls and stopped_early(node) and _ends_with_a_call(held):
             calls[-1] = calls[-1]._replace(cut_off=True)
         yield from calls
-    elif top and _get(node, *_NOT_CALLS) is None:
+    elif top and field_of(node, *_NOT_CALLS) is None:
         raise bad_request(
             f"This {type(node).__name__} is not a response, a message or a tool call of OpenAI, Anthropic or "
             "Gemini. Pass what the provider returned."
@@ -95,29 +93,38 @@ def _find(node: Any, *, top: bool = False) -> Iterator[ToolCall]:
 
 def _held(node: Any) -> Any:
     """The part that may hold calls. The `content` of another block, such as a search's result, holds none."""
-    return _get(node, *_HOLDERS) if _get(node, "type") in (None, "message") else _get(node, "tool_calls")
+    return (
+        field_of(node, *_HOLDERS)
+        if field_of(node, "type") in (None, "message")
+        else field_of(node, "tool_calls")
+    )
 
 
 def _call(node: Any) -> ToolCall | None:
-    kind = _get(node, "type")
-    if kind == "tool_call" or (kind == "function_call" and _get(node, "call_id") is None):
+    kind = field_of(node, "type")
+    if kind == "tool_call" or (kind == "function_call" and field_of(node, "call_id") is None):
         raise bad_request(f"This {kind} is in none of the four formats. Pass what the provider returned.")
     if kind == "function_call":
-        cut_off = _get(node, "status") in ("incomplete", "in_progress")
-        call = _built("openai-responses", _get(node, "call_id"), node, _get(node, "arguments"))
-        program = _get(_get(node, "caller"), "caller_id")
+        cut_off = field_of(node, "status") in ("incomplete", "in_progress")
+        call = _built("openai-responses", field_of(node, "call_id"), node, field_of(node, "arguments"))
+        program = field_of(field_of(node, "caller"), "caller_id")
         return call._replace(cut_off=cut_off, caller=program and {"type": "program", "caller_id": program})
     if kind == "tool_use":
-        return _built("anthropic", _get(node, "id"), node, _get(node, "input"))
-    if kind in ("function", None) and (function := _get(node, "function")) is not None:
-        return _built("openai", _get(node, "id"), function, _get(function, "arguments"))
-    if kind is not None or _get(node, "role") is not None:
+        return _built("anthropic", field_of(node, "id"), node, field_of(node, "input"))
+    if kind in ("function", None) and (function := field_of(node, "function")) is not None:
+        return _built("openai", field_of(node, "id"), function, field_of(function, "arguments"))
+    if kind is not None or field_of(node, "role") is not None:
         return None
-    inner = _get(node, "function_call", "functionCall") or node
-    if _get(inner, "name") is None or _get(inner, "arguments", "input", "parameters", "response") is not None:
+    inner = field_of(node, "function_call", "functionCall") or node
+    if (
+        field_of(inner, "name") is None
+        or field_of(inner, "arguments", "input", "parameters", "response") is not None
+    ):
         return None  # it is something else, and to run it with no arguments would be a guess
-    call = _built("gemini", _get(inner, "id"), inner, _get(inner, "args"))
-    partial = _get(inner, "will_continue", "willContinue") or _get(inner, "partial_args", "partialArgs")
+    call = _built("gemini", field_of(inner, "id"), inner, field_of(inner, "args"))
+    partial = field_of(inner, "will_continue", "willContinue") or field_of(
+        inner, "partial_args", "partialArgs"
+    )
     return call._replace(arguments=_with_integers(call.arguments), cut_off=bool(partial))
 
 
@@ -127,7 +134,9 @@ def _built(format: Format, id: Any, named: Any, arguments: Any) -> ToolCall:
             arguments = jsontext.encode_strictly({} if arguments is None else arguments).decode()
         except jsontext.InvalidJson as error:
             arguments = f"<{error}>"  # this call alone is refused
-    return ToolCall(format, None if id is None else _text(id), _text(_get(named, "name")), _text(arguments))
+    return ToolCall(
+        format, None if id is None else _text(id), _text(field_of(named, "name")), _text(arguments)
+    )
 
 
 def _text(value: Any) -> str:
@@ -138,21 +147,13 @@ def _text(value: Any) -> str:
 def _with_integers(arguments: str) -> str:
     """Gemini holds every number as a double, and `7.0` in a URL is not `7`."""
     try:
-        return jsontext.encode(_decode_whole_floats(arguments)).decode()
+        return jsontext.encode(jsontext.decode_whole(arguments)).decode()
     except (ValueError, ArithmeticError, RecursionError):
         return arguments
 
 
-def _whole(text: str) -> Any:
-    number = jsontext.exact_number(text)
-    return int(number) if type(number) is float and number.is_integer() and abs(number) <= 2**53 else number
-
-
-_decode_whole_floats = msgspec.json.Decoder(float_hook=_whole).decode
-
-
 def stopped_early(node: Any) -> bool:
-    reason = _get(node, "finish_reason", "finishReason", "stop_reason")
+    reason = field_of(node, "finish_reason", "finishReason", "stop_reason")
     return isinstance(reason, str) and reason in _STOPPED_EARLY
 
 
@@ -160,7 +161,7 @@ def _ends_with_a_call(held: Any) -> bool:
     return not isinstance(held, list) or _call(held[-1]) is not None
 
 
-def _get(node: Any, *names: str) -> Any:
+def field_of(node: Any, *names: str) -> Any:
     """The first of these fields that is set."""
     for name in names:
         value = node.get(name) if isinstance(node, Mapping) else getattr(node, name, None)

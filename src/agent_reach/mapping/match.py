@@ -6,6 +6,7 @@ from typing import Any
 from ..config.source import SpecError
 from ..core.caller import wildcards
 from ..core.nearest import did_you_mean
+from ..core.paths import value_at
 
 
 class Match:
@@ -21,7 +22,7 @@ class Match:
         self.params = {path[1] for path, _ in self._tests if path[0] == "params"}
 
     def fits(self, **facts: Any) -> bool:
-        return all(test(_at(facts, path)) for path, test in self._tests)
+        return all(test(value_at(facts, path)) for path, test in self._tests)
 
 
 def _flattened(written: dict[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
@@ -47,9 +48,3 @@ def _test(choices: list[Any]) -> Callable[[Any], bool]:
         return equal or (value is not None and "*" in choices)
 
     return test
-
-
-def _at(value: Any, path: list[str]) -> Any:
-    for step in path:
-        value = value.get(step) if isinstance(value, dict) else None
-    return value

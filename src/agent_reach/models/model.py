@@ -2,11 +2,11 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from ..core.waiting import in_thread
-from ..exports.calls import find_calls, stopped_early
+from ..exports.calls import field_of, find_calls, stopped_early
 from .client import SdkClient
 from .messages import Completion, Json, ModelError, OnText, Usage
 from .prompting import as_plain_text
@@ -79,17 +79,13 @@ def _read(reply: Any) -> Completion:
         return Completion(text=reply)
     if reply is None:
         raise TypeError("it returned None, not text or a message")
-    choice = choices[0] if (choices := _field(reply, "choices")) else reply
-    message, usage = _field(choice, "message") or choice, _field(reply, "usage")
-    content = _field(message, "content") or ""
+    choice = choices[0] if (choices := field_of(reply, "choices")) else reply
+    message, usage = field_of(choice, "message") or choice, field_of(reply, "usage")
+    content = field_of(message, "content") or ""
     if not isinstance(content, str):
-        content = "".join(_field(part, "text") or "" for part in content)
-    calls, cut_off = find_calls(_field(message, "tool_calls") or []), stopped_early(choice)
+        content = "".join(field_of(part, "text") or "" for part in content)
+    calls, cut_off = find_calls(field_of(message, "tool_calls") or []), stopped_early(choice)
     if calls and cut_off:
         calls[-1] = calls[-1]._replace(cut_off=True)
-    counts = (_field(usage, name) or 0 for name in ("prompt_tokens", "completion_tokens"))
+    counts = (field_of(usage, name) or 0 for name in ("prompt_tokens", "completion_tokens"))
     return Completion(text=content, calls=calls, cut_off=cut_off, usage=Usage(1, 0, *counts))
-
-
-def _field(node: Any, name: str) -> Any:
-    return node.get(name) if isinstance(node, Mapping) else getattr(node, name, None)

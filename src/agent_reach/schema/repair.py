@@ -8,7 +8,6 @@ from .outline import Outline, json_type
 from .renaming import Renaming
 
 _MAX_NOTES = 20
-_MAX_EXACT_INTEGER = 2**53
 
 
 class Repair:
@@ -104,7 +103,7 @@ class Repair:
 
 
 def _is_whole(number: Any) -> bool:
-    return isinstance(number, float) and abs(number) < _MAX_EXACT_INTEGER and number.is_integer()
+    return isinstance(number, float) and abs(number) < jsontext.EXACT_UP_TO and number.is_integer()
 
 
 def _is_misplaced_blank(value: Any, outline: Outline) -> bool:

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ..registry.tool import Tool
+from ..schema.outline import referenced
 from .terms import spaced
 
 _MAX_SCHEMAS = 100
@@ -58,7 +59,4 @@ def _parts(root: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
                 queue += [("", part) for part in (inner if isinstance(inner, list) else [inner])]
         if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
             followed.add(reference)
-            target: Any = root
-            for step in reference.split("/")[1:] or [""]:
-                target = target.get(step) if isinstance(target, dict) else None
-            queue.append(("", target))
+            queue.append(("", referenced(schema, root)))

@@ -2,14 +2,13 @@
 
 import asyncio
 import os
-import secrets
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Protocol
 
-from ..core.state import ensure_key, read_key
+from ..core.state import ensure_key, new_key, read_key
 from . import cipher
 from .base import Reveal, SecretUnavailable
 
@@ -73,7 +72,7 @@ class KeyFile:
     @asynccontextmanager
     async def replaced(self) -> AsyncIterator[None]:
         """The file holds the new key and the old until the block has ended well, so a crash loses nothing."""
-        new = f"ar_{secrets.token_urlsafe(32)}"
+        new = new_key()
         await asyncio.to_thread(lambda: self._save([new, *self._keys()]))
         yield
         await asyncio.to_thread(self._save, [new])

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from a2a.utils import errors
 
 from ...core import verdicts
-from ...core.jsontext import bounded, encode
+from ...core.jsontext import bounded, decode_whole, encode
 from ...core.peer import Json
 from ...core.request import InvocationRequest
 from ...core.verdicts import Failed
@@ -69,14 +69,14 @@ class Endpoint:
 
     async def result(self, incoming: Incoming, *, first_attempt: bool = True) -> Any:
         """Of a reply that is no stream. Raises `Failed`."""
-        document, status = await incoming.document(protocol.decode), incoming.reply.status
+        document, status = await incoming.document(decode_whole), incoming.reply.status
         if not 200 <= status < 300 and (status in (401, 429) or _reason(document) not in _REFUSALS):
             raise incoming.refusal(first_attempt=first_attempt)
         return self._unpacked(document)
 
     async def next_event(self, incoming: Incoming) -> Json | None:
         """Of a stream; None after the last. Raises `Failed`."""
-        document = await incoming.next_event(protocol.decode)
+        document = await incoming.next_event(decode_whole)
         return None if document is END else await self.event(self._unpacked(document), incoming)
 
     async def event(self, result: Any, incoming: Incoming, *, is_task: bool = False) -> Json:

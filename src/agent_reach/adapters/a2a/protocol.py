@@ -4,17 +4,14 @@ Protobuf holds every number as a double, so `data` and `metadata` are kept out o
 """
 
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any
 
-import msgspec
 from a2a.compat.v0_3 import conversions
 from a2a.compat.v0_3 import types as legacy
 from a2a.types import a2a_pb2
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from google.protobuf.message import Message
 
-from ...core.jsontext import exact_number
 from ...core.peer import Json
 
 VERSION_HEADER = "a2a-version"
@@ -27,23 +24,12 @@ LEGACY_METHODS = {
     "SubscribeToTask": "tasks/resubscribe",
     "GetExtendedAgentCard": "agent/getAuthenticatedExtendedCard",
 }
-EXACT_UP_TO = 2**53
 
 _WRAPPED = "data_part_compat"  # the SDK's mark on data that 0.3 can carry only inside an object
 
 
 class Malformed(ValueError):
     pass
-
-
-def whole_or_exact(text: str) -> int | float | Decimal:
-    """SDKs write the integer 5 as 5.0, which a path or a query must not get."""
-    number = exact_number(text)
-    is_whole = isinstance(number, float) and number.is_integer() and abs(number) < EXACT_UP_TO
-    return int(number) if is_whole else number
-
-
-decode = msgspec.json.Decoder(float_hook=whole_or_exact).decode
 
 
 def read_event(event: Any, *, is_legacy: bool) -> Json:

@@ -84,7 +84,7 @@ class DescribedAdapter(HttpAdapter):
             await remote.close()
 
     def is_outdated(self) -> bool:
-        return bool(self._files and self._files.have_changed())
+        return bool(self._files and self._files.versions.have_changed())
 
     async def _sign_fetch(self, url: str, request: HttpRequest) -> None:
         """The credential goes with a fetch only if the file is under the backend's own URL."""

@@ -13,6 +13,7 @@ from ...net.addresses import origin_of, same_origin
 from ...net.client import HttpClient
 from ...net.guard import Guard
 from ...net.message import URL_SYNTAX, HttpRequest, TransportFailure
+from ..versions import FileVersions
 
 MAX_BYTES = 128 * 2**20  # for all the files of a document
 
@@ -47,7 +48,7 @@ class LocalFiles:
         self._suffixes = suffixes
         self._path = Path(os.path.abspath(config_folder / os.path.expanduser(spec)))
         self.uri = self._path.as_uri()
-        self._seen: dict[Path, tuple[int, ...]] = {}
+        self.versions = FileVersions()
         self._roots = (
             [config_folder / os.path.expanduser(root)] if root else [self._path.parent.parent, config_folder]
         )
@@ -57,14 +58,11 @@ class LocalFiles:
         try:
             if path.exists() and not path.is_file():
                 raise Unimportable(f"{path} is not a file. Name the document itself.")
-            self._seen[path] = _version(path)
+            self.versions.note(path)
             with path.open("rb") as file:
                 return uri, file.read(MAX_BYTES + 1)
         except OSError as error:
             raise Unimportable(f"Can't read {path}: {error.strerror}. Check the path.") from None
-
-    def have_changed(self) -> bool:
-        return any(_version(path) != version for path, version in self._seen.items())
 
     def _permitted(self, uri: str) -> Path:
         parts = urlsplit(uri)
@@ -83,14 +81,6 @@ class LocalFiles:
             kinds = f"{', '.join(self._suffixes[:-1])} or {self._suffixes[-1]}"
             raise Unimportable(f"{path} is hidden, or is not a {kinds} file. Rename it.")
         return path
-
-
-def _version(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    return status.st_mtime_ns, status.st_size, status.st_ino
 
 
 class RemoteFiles:

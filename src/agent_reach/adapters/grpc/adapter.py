@@ -117,7 +117,7 @@ class GrpcAdapter(HttpAdapter):
         self._unchecked.clear()
 
     def is_outdated(self) -> bool:
-        return self._discovery.is_outdated()
+        return self._discovery.versions.have_changed()
 
     def assumed_effect(self, spec: ToolSpec) -> Effect:
         catalog = self._discovery.catalog

@@ -13,6 +13,7 @@ from ...net.message import TransportFailure
 from ..http.wire import Unsendable
 from ..importing import Importer
 from ..lookout import Lookout
+from ..versions import FileVersions
 from .catalog import Catalog, is_plumbing
 from .descriptors import Description, Undescribed, compile_protos, read_set
 from .reflection import reflect
@@ -41,7 +42,7 @@ class Discovery:
         self._set = located(settings.descriptor_set) if settings.descriptor_set else None
         self._backend = backend
         self._importer = Importer(backend.name, settings, backend.source)
-        self._stamps: dict[Path, object] = {}
+        self.versions = FileVersions()
         self._reflected: object = None
         self._lookout = Lookout(backend.source)
         self.catalog: Catalog | None = None
@@ -66,7 +67,7 @@ class Discovery:
             raise Undescribed(f"There is no file {missing[0]}. Correct the path.")
         files = read_set(self._set) if self._set else compile_protos(self._protos, self._roots)
         read = [self._set] if self._set else [root / file.name for root in self._roots for file in files]
-        self._stamps = {path: _stamp(path) for path in read}
+        self.versions.note(*read)
         description = Description(files)
         # A file that is only imported may declare services that this backend doesn't serve.
         services = [
@@ -78,9 +79,6 @@ class Discovery:
         if not services:
             raise Undescribed("It declares no service. Name the file that has the `service`.")
         return Catalog(description, services)
-
-    def is_outdated(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
 
     async def _follow(self) -> None:
         """A backend may start after the gateway, and may come back from a restart with other messages."""
@@ -143,10 +141,3 @@ class Discovery:
 
 def _catalog(services: list[str], files: dict[str, Any]) -> Catalog:
     return Catalog(Description(files.values()), services)
-
-
-def _stamp(path: Path) -> object:
-    try:
-        return (found := path.stat()).st_mtime_ns, found.st_size
-    except OSError:
-        return None

@@ -22,8 +22,6 @@ INTEGERS = {
     FieldDescriptor.CPPTYPE_UINT64: (0, 2**64 - 1),
 }
 FLOATS = (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE)
-NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
-MAX_EXACT_IN_DOUBLE = 2**53
 
 
 def map_parts(field: Any) -> tuple[Any, Any] | None:

@@ -14,6 +14,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from ...core.jsontext import EXACT_UP_TO, NOT_FINITE
 from . import fields
 
 Read = Callable[[Any], Any]
@@ -119,7 +120,7 @@ def _truth(key: bool) -> str:
 
 
 def _double(number: float) -> float | str:
-    return number if math.isfinite(number) else fields.NOT_FINITE[str(number)]
+    return number if math.isfinite(number) else NOT_FINITE[str(number)]
 
 
 def _single(number: float) -> float | str:
@@ -146,6 +147,6 @@ def _value(message: Any) -> Any:
         return None
     value = getattr(message, kind)
     if kind == "number_value":
-        is_whole = value.is_integer() and abs(value) <= fields.MAX_EXACT_IN_DOUBLE
+        is_whole = value.is_integer() and abs(value) <= EXACT_UP_TO
         return int(value) if is_whole else _double(value)
     return _struct(value) if kind == "struct_value" else _list(value) if kind == "list_value" else value

@@ -11,6 +11,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import EncodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from ...core.jsontext import EXACT_UP_TO, NOT_FINITE
 from ...core.nearest import did_you_mean
 from ...core.paths import spell
 from . import fields
@@ -175,14 +176,14 @@ def _integer(least: int, most: int, value: Any) -> int:
     kind = type(value)
     if kind is str and len(value) < 22 and value.removeprefix("-").isdecimal() and str(int(value)) == value:
         value, kind = int(value), int
-    is_exact = kind in (int, Decimal) or (kind is float and abs(value) <= fields.MAX_EXACT_IN_DOUBLE)
+    is_exact = kind in (int, Decimal) or (kind is float and abs(value) <= EXACT_UP_TO)
     if not (is_exact and least <= value <= most and value == int(value)):
         raise Unwritable(f"must be an integer from {least} to {most}, written out in full.")
     return int(value)
 
 
 def _number(most: float, value: Any) -> float:
-    if type(value) is str and value in fields.NOT_FINITE.values():
+    if type(value) is str and value in NOT_FINITE.values():
         return float(value)
     if type(value) not in (int, float, Decimal) or not abs(value) <= min(most, 1.7976931348623157e308):
         raise Unwritable(f"must be a number that fits a {'double' if most == math.inf else 'float'}.")

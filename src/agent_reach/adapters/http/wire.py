@@ -13,7 +13,7 @@ MAX_URL_LENGTH = 60_000
 
 _is_unreserved = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
 SECRET_HEADERS = {"authorization", "proxy-authorization", "x-api-key", "api-key", "x-auth-token"}
-_FRAMING_HEADERS = {"connection", "content-length", "host", "te", "transfer-encoding", "upgrade"}
+FRAMING_HEADERS = {"connection", "content-length", "host", "te", "transfer-encoding", "upgrade"}
 
 
 class Unsendable(ValueError):
@@ -64,7 +64,7 @@ def hops_header(hops: tuple[str, ...], backend: str) -> dict[str, str]:
 
 def check_header(name: str, literal: Any = None) -> None:
     """Checks a header that a config declares, and its value if that is written out."""
-    if not is_header_name(name) or name.lower() in _FRAMING_HEADERS:
+    if not is_header_name(name) or name.lower() in FRAMING_HEADERS:
         raise SpecError(f"{name!r} is not a header that can be set. Remove it.", name)
     if literal is None:
         return

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...core.jsontext import as_text
+from ...core.paths import value_at
 from ...core.peer import Json
 from ...net.message import is_header_name
 
@@ -31,9 +32,7 @@ def mirrors(schema: Any, path: tuple[str, ...] = ()) -> Mirrors:
 def mirrored(marked: Mirrors, arguments: Any) -> Iterator[tuple[str, str | None]]:
     """Each header, with its text; None where it must be absent."""
     for header, path in marked:
-        value = arguments
-        for name in path:
-            value = value.get(name) if isinstance(value, dict) else None
+        value = value_at(arguments, path)
         yield header, None if value is None or isinstance(value, dict | list) else as_text(value)
 
 

@@ -10,6 +10,7 @@ from ...core.handler import Effect
 from ...credentials.http import Credential
 from ...net.message import is_header_name
 from ..described.origins import Unimportable
+from ..http import wire
 from ..http.streaming import format_of
 from ..importing import Importer, Operation
 from . import media, servers
@@ -28,7 +29,7 @@ from .signature import Signature
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 # OpenAPI says to ignore parameters for the first three. The rest belong to the connection.
 _OWN_HEADERS = {"accept", "content-type", "authorization", "proxy-authorization", "cookie", "accept-encoding"}
-_FRAMING_HEADERS = {"connection", "content-length", "expect", "host", "te", "transfer-encoding", "upgrade"}
+_FRAMING_HEADERS = wire.FRAMING_HEADERS | {"expect"}
 
 
 class Entry(NamedTuple):

@@ -11,7 +11,6 @@ from ...core.response import InvocationResponse
 from ...credentials.scrubber import SCRUBBED, Scrubber
 
 _BATCH_BYTES = 2**17
-_NOT_FINITE = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
 
 
 class Rows(NamedTuple):
@@ -48,7 +47,7 @@ def _as_json(value: Any) -> Any:
     if type(value) is bytes:
         return binary(value, "application/octet-stream")
     if type(value) is float and not isfinite(value):
-        return _NOT_FINITE[repr(value)]
+        return jsontext.NOT_FINITE[repr(value)]
     return list(map(_as_json, value)) if isinstance(value, list | tuple) else value
 
 

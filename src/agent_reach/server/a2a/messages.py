@@ -11,9 +11,9 @@ from a2a.utils.errors import (
     UnsupportedOperationError,
 )
 
-from ...adapters.a2a import protocol
 from ...core import jsontext
 from ...core.calls import OPTIONS
+from ...core.jsontext import EXACT_UP_TO, whole_or_exact
 from ...core.peer import Json
 from ...registry.tool import Tool
 
@@ -21,8 +21,8 @@ _OPTIONS = OPTIONS - {"key_generated", "max_tokens", "background"}
 
 
 def _unrounded(text: str) -> int | float | Decimal:
-    number = protocol.whole_or_exact(text)
-    if type(number) is not int and protocol.EXACT_UP_TO <= abs(float(number)) < 2**64:
+    number = whole_or_exact(text)
+    if type(number) is not int and EXACT_UP_TO <= abs(float(number)) < 2**64:
         raise ValueError(f"{text} may be an integer that an SDK has rounded. Send it as a string")
     return number
 

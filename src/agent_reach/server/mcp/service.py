@@ -8,10 +8,10 @@ from functools import partial
 from ...adapters.mcp import protocol
 from ...adapters.mcp.adapter import McpAdapter
 from ...adapters.mcp.protocol import HANDSHAKE_VERSIONS, IDENTITY, SERVER_KEY, RpcError
-from ...builtins.call_tool import called
 from ...core.jsontext import excerpt
 from ...core.peer import Json, Peer
 from ...core.response import InvocationResponse
+from ...core.wrapped import called
 from ...gateway import Gateway
 from . import tools
 from .changes import Changes
@@ -128,7 +128,7 @@ class Service:
     def _call(self, request: Request) -> Awaitable[Json]:
         name, tool = request.text("name"), None
         if self._offerings.backends:
-            tool = self._gateway.registry.find(called(name, request.params.get("arguments")))
+            tool = self._gateway.registry.find(called(name, request.params.get("arguments"))[0])
         backend = tool.adapter if tool and type(tool.adapter) is McpAdapter else None
         if backend is None and request.version >= "2025-03-26" and "requestState" not in request.params:
             return tools.call_tool(self._gateway, request, request)
