@@ -155,6 +155,14 @@ async def test_the_credential_goes_with_a_fetch_only_to_the_backend(imported, ba
         assert backend.seen[0].headers["authorization"] == "Bearer first-secret"
 
 
+async def test_a_fetch_that_climbs_out_of_the_backends_url_has_no_credential(imported, backend):
+    backend.script("/v1/api.json", reply(status=302, location="/v1/%2e%2e/api.json"))
+    backend.default = reply(document(operation()))
+    keys = {"url": f"{backend.url}/v1", "credential": {"type": "bearer", "secret": "env:ONE"}}
+    async with imported(f"{backend.url}/v1/api.json", **keys):
+        assert [seen.headers.get("authorization") for seen in backend.seen] == ["Bearer first-secret", None]
+
+
 async def test_a_fetched_document_cannot_send_a_secret_to_another_host(imported, backend):
     with Backend() as host:
         host.default = reply(secured(operation(), ["token"], servers=[{"url": backend.url}]))

@@ -4,7 +4,7 @@ import socket
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Literal, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from .message import is_loopback
 
@@ -54,6 +54,11 @@ def is_beside(url: str, source: str) -> bool:
     """Whether a URL that `source` named stays on that host, so that whoever chose one vouches for both."""
     hosts = {origin_of(url).host, origin_of(source).host}
     return len(hosts) == 1 or all(map(is_loopback, hosts))
+
+
+def is_under(path: str, prefix: str) -> bool:
+    """Whether a URL's path stays below the prefix, however a server reads dots and backslashes."""
+    return path.startswith(f"{prefix}/") and ".." not in unquote(path).replace("\\", "/").split("/")
 
 
 def authority(host: str, port: int) -> str:

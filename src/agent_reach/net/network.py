@@ -3,12 +3,17 @@
 import asyncio
 import os
 import socket
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from time import monotonic
+from typing import TypeVar
 
 from ..core.renewing import Unavailable
 from .message import describe
 from .proxy import Proxy
 from .resolver import Resolver
+
+T = TypeVar("T")
 
 
 class Network:
@@ -34,21 +39,10 @@ class Network:
     async def connect(
         self, host: str, addresses: list[str], port: int, until: float, proxy: Proxy | None = None
     ) -> socket.socket:
-        """Tries each address in turn. One that stays silent gets half of the time that is left."""
-        failure = OSError("it has no address")
-        for address in addresses:
-            try:
-                share = 1 if address == addresses[-1] else 2
-                async with asyncio.timeout((until - monotonic()) / share):
-                    opening = self._tunnel(proxy, address, port, until) if proxy else self.dial(address, port)
-                    connection = await opening
-            except OSError as error:
-                failure = error
-                continue
-            self.resolver.answered(host, address)
-            return connection
-        self.resolver.answered(host, None)
-        raise failure
+        open = partial(self._tunnel, proxy, until=until) if proxy else self.dial
+        return await first_to_open(
+            self.resolver, host, [(a, partial(open, a, port)) for a in addresses], until
+        )
 
     async def _tunnel(self, proxy: Proxy, target: str, port: int, until: float) -> socket.socket:
         _, host, proxy_port = proxy.origin
@@ -62,3 +56,21 @@ class Network:
             connection.close()
             raise
         return connection
+
+
+async def first_to_open(
+    resolver: Resolver, host: str, ways: Sequence[tuple[str, Callable[[], Awaitable[T]]]], until: float
+) -> T:
+    """Tries each address's way in turn. One that stays silent gets half of the time that is left."""
+    failure = OSError("it has no address")
+    for number, (address, way) in enumerate(ways, 1):
+        try:
+            async with asyncio.timeout((until - monotonic()) / (1 if number == len(ways) else 2)):
+                connection = await way()
+        except OSError as error:
+            failure = error
+            continue
+        resolver.answered(host, address)
+        return connection
+    resolver.answered(host, None)
+    raise failure

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from ...config.load import Config
 from ...config.source import Source, SpecError
 from ...credentials.secrets import SecretUnavailable
-from ...net.addresses import is_beside, same_origin
+from ...net.addresses import is_beside, is_under, same_origin
 from ...net.message import HttpRequest
 from ..http.adapter import HttpAdapter
 from ..http.settings import InstanceSettings, check_url
@@ -89,7 +89,7 @@ class DescribedAdapter(HttpAdapter):
     async def _sign_fetch(self, url: str, request: HttpRequest) -> None:
         """The credential goes with a fetch only if the file is under the backend's own URL."""
         for client in (instance.channel for instance in self.instances or ()):
-            if same_origin(url, client.origin) and request.path.startswith(f"{client.prefix}/"):
+            if same_origin(url, client.origin) and is_under(request.path, client.prefix):
                 request.headers |= self._headers
                 if sign := self.own_sign:
                     await sign(request, self.home, None)

@@ -6,6 +6,7 @@ only on a connection that is open already, and whatever goes wrong before that h
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -17,6 +18,7 @@ from ...core.version import __version__
 from ...net.addresses import Origin, authority
 from ...net.guard import Guard
 from ...net.message import TransportFailure
+from ...net.network import first_to_open
 
 _READY = grpc.ChannelConnectivity.READY
 _OPTIONS: dict[str, Any] = {
@@ -96,19 +98,10 @@ class Link:
                 for address, target, _ in routes
                 for via in await resolver.resolve(proxy.origin.host)
             ]
-        failure = OSError("it has no address")
-        for route in routes:
-            address, target, options = route
-            try:
-                async with asyncio.timeout((until - monotonic()) / (1 if route is routes[-1] else 2)):
-                    channel = await _dial(target, credentials, options)
-            except OSError as error:
-                failure = error
-                continue
-            resolver.answered(host, address)
-            return channel
-        resolver.answered(host, None)
-        raise failure
+        ways = [
+            (address, partial(_dial, target, credentials, options)) for address, target, options in routes
+        ]
+        return await first_to_open(resolver, host, ways, until)
 
     def doubt(self, channel: Channel) -> None:
         """A connection that gave no answer may be dead, so later calls get a new one."""

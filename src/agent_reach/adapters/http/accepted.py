@@ -4,11 +4,10 @@ from contextlib import suppress
 from urllib.parse import quote, urljoin, urlsplit
 
 from ...core.acceptance import Acceptance
-from ...net.addresses import origin_of
+from ...net.addresses import is_under, same_origin
 from ...net.message import URL_SYNTAX, HttpReply, HttpRequest
 from ...resilience.instances import Instance
 from .judge import retry_after_ms
-from .redirects import is_under
 
 
 def note(acceptance: Acceptance, instance: Instance, request: HttpRequest, reply: HttpReply) -> None:
@@ -20,7 +19,7 @@ def note(acceptance: Acceptance, instance: Instance, request: HttpRequest, reply
         with suppress(ValueError):
             asked = client.origin + client.target(request)
             url = urlsplit(urljoin(asked, quote(location, URL_SYNTAX + "#", "latin-1")))
-            if origin_of(url.geturl()) == origin_of(client.origin) and is_under(url.path, client.prefix):
+            if same_origin(url.geturl(), client.origin) and is_under(url.path, client.prefix):
                 acceptance.location = f"{url.path[len(client.prefix) :]}?{url.query}"
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import NamedTuple
-from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from ...credentials.http import Owner, Signer
 from ...credentials.scrubber import Scrubber
-from ...net.addresses import origin_of
+from ...net.addresses import is_under, origin_of
 from ...net.client import HttpClient
 from ...net.guard import Guard
 from ...net.message import URL_SYNTAX, EgressDenied, HttpReply, HttpRequest
@@ -83,7 +83,3 @@ class Redirects(NamedTuple):
             return await self.send(client, request, self.until - monotonic(), self.max_bytes, is_write=False)
         finally:
             await client.close()
-
-
-def is_under(path: str, prefix: str) -> bool:
-    return path.startswith(f"{prefix}/") and ".." not in unquote(path).replace("\\", "/").split("/")

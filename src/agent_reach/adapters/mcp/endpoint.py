@@ -9,6 +9,7 @@ from ...config.source import SpecError, under
 from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable, revealed, text_or_secret
+from ...net.addresses import same_origin
 from ...net.client import HttpClient
 from ...net.connection import Connection
 from ...net.message import URL_SYNTAX, HttpReply, HttpRequest, TransportFailure
@@ -76,7 +77,7 @@ class Endpoint:
             parts = urlsplit(urljoin(self._origin + target, location))
         except ValueError:
             return None
-        if f"{parts.scheme}://{parts.netloc}".lower() != self._origin.lower():
+        if not same_origin(parts.geturl(), self._origin):
             return None
         return quote((parts.path or "/") + f"?{parts.query}" * bool(parts.query), URL_SYNTAX)
 
