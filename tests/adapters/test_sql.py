@@ -636,7 +636,7 @@ def test_a_missing_extra_is_named(tmp_path):
         f"import sys, agent_reach; sys.modules['pymysql'] = None; agent_reach.Gateway.from_config('{config}')"
     )
     assert (
-        "extra [mysql]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+        "extra `mysql`" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
 
 

@@ -9,6 +9,4 @@ def from_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{error}. Install Agent-Reach with the extra [{extra}].", name=error.name
-        ) from None
+        raise ModuleNotFoundError(f"{error}. Install the extra `{extra}`.", name=error.name) from None

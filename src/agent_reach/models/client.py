@@ -66,7 +66,7 @@ class SdkClient(ABC):
         if self._key_variable and not self._key():
             return f"{self.model} needs a key. Set the environment variable {self._key_variable}."
         if find_spec(self.sdk_name) is None:
-            return f"{self.model} needs its SDK. Install Agent-Reach with the extra [{self.sdk_name}]."
+            return f"{self.model} needs its SDK. Install the extra `{self.sdk_name}`."
         return None
 
     def _key(self) -> str:

@@ -53,7 +53,7 @@ class Exporter:
                 self._headers[name.lower()] = self._secrets.reference(reference)
         self._as_protobuf = settings.protocol == "http/protobuf"
         if self._as_protobuf and not (find_spec("opentelemetry") and find_spec("opentelemetry.proto")):
-            raise SpecError("Install Agent-Reach with the extra [otlp], or use http/json.", "protocol")
+            raise SpecError("Install the extra `otlp`, or use http/json.", "protocol")
         self._resource = attributes({"service.name": settings.service_name, "service.version": __version__})
         self._queue: list[str] = []
         self._sender: asyncio.Task[None] | None = None
