@@ -214,6 +214,15 @@ def test_after_a_reset_nothing_is_bound_from_the_earlier_conversation(configure,
     assert len(backend.seen) == 2
 
 
+def test_call_tool_is_the_same_call_however_it_is_written(registry, backend):
+    forms = [{"name": "note"}, {"name": "note", "arguments": {}}]
+    model = Talker(
+        *(f"<tool_call>{json.dumps({'name': 'call_tool', 'arguments': f})}</tool_call>" for f in forms)
+    )
+    reply = ReachAgent(registry, model, mode="search", max_repeats=1).chat("Note it.")
+    assert (reply.stop, reply.calls[0].arguments, len(backend.seen)) == ("repeating", {}, 1)
+
+
 def test_the_router_uses_each_model_for_its_job(configure, backend):
     with ModelServer("Hello.", calls(("pay", {"cents": 999})), calls(PAY), "Paid.") as model:
         config = configure(model_router={role: model.settings(role) for role in ("default", "tools_only")})
