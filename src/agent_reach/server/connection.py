@@ -154,12 +154,13 @@ class Connection(asyncio.Protocol):
             await self.arrival()
 
     def close(self) -> None:
-        """TLS would wait 30 s for the client's goodbye, which an idle one never says."""
+        """TLS waits 30 s for the client's goodbye, which an idle one never says. A shutdown does not wait.
+        At other times that limit must stay: it alone ends a client that reads no more."""
         if self.transport.is_closing():
             return
         ours, is_flushed = self.transport.get_extra_info("socket"), not self.transport.get_write_buffer_size()
         self.transport.close()
-        if self.scheme == "https" and ours and is_flushed:  # what is encrypted already still leaves
+        if self.scheme == "https" and ours and is_flushed and not self._all.keep_alive:
             with suppress(OSError), socket.fromfd(ours.fileno(), ours.family, ours.type) as twin:
                 twin.shutdown(socket.SHUT_RD)
 
