@@ -217,12 +217,20 @@ def test_a_real_hashicorp_vault(tmp_path, presented, hashicorp, monkeypatch, ver
     assert presented("vault:db#password", hashicorp=settings) == "sesame"
     assert "has the fields" in presented("vault:db", hashicorp=settings)
     assert secret(tmp_path, "remove", "prod/key").exit_code == 0
+    assert secret(tmp_path, "list").output.split() == ["PATH", "UPDATED", "db"]
     assert "has no secret" in presented(hashicorp=settings)
     assert secret(tmp_path, "set", "prod/key", input="again").exit_code == 0
     assert "`mount`" in presented(hashicorp=settings | {"mount": "missing"})
     monkeypatch.setenv("TOKEN", "wrong")
     assert "HTTP 403" in presented(hashicorp=settings)
     assert not leaks(tmp_path, MARKER, "sesame")
+
+
+def test_a_standby_that_redirects_is_named(presented, monkeypatch):
+    monkeypatch.setenv("TOKEN", "a-token")
+    with Backend() as standby:
+        standby.default = reply(status=307)
+        assert "active node" in presented(hashicorp={"url": standby.url, "token": "env:TOKEN"})
 
 
 def test_hashicorp_vault_by_approle(presented, hashicorp, monkeypatch):

@@ -1,5 +1,7 @@
 """The KV engine of HashiCorp Vault, versions 1 and 2. `PATH#FIELD` names one field of an entry."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 from urllib.parse import quote
@@ -59,9 +61,18 @@ class HashicorpVault:
         for name in (await self._ask("GET", self._route("metadata", folder) + "?list=true")).get("keys", ()):
             if name.endswith("/"):
                 listed += await self.listing(folder + name)
-            else:
+            elif self._settings.kv_version == 1 or not await self._is_deleted(folder + name):
                 listed.append(Listed(folder + name, None))
         return listed
+
+    async def _is_deleted(self, entry: str) -> bool:
+        """Version 2 goes on listing such an entry. Its time of deletion may also lie ahead."""
+        with suppress(SecretUnavailable, KeyError):  # a policy may allow the list alone
+            about = await self._ask("GET", self._route("metadata", entry))
+            latest = about["versions"][str(about["current_version"])]
+            when = latest["deletion_time"]
+            return bool(latest["destroyed"] or (when and datetime.fromisoformat(when) <= datetime.now(UTC)))
+        return False
 
     async def _entry(self, entry: str) -> tuple[dict[str, Any], int]:
         """Its fields, and its version."""
@@ -125,4 +136,6 @@ def _refusal(route: str, reply: HttpReply, advice: str) -> SecretUnavailable:
     said = f"HashiCorp Vault answered HTTP {reply.status} for {route}"
     if reply.status >= 500 or reply.status in (412, 429):
         return SecretUnavailable(f"{said}: it is sealed, busy or failing.", passing=True)
+    if reply.status == 307:  # from a standby that doesn't forward
+        advice = "Put the active node's address in `url`"
     return SecretUnavailable(f"{said}. {advice} under vault.hashicorp.")
