@@ -261,3 +261,17 @@ async def test_half_an_emoji_in_a_description_can_be_listed(tmp_path):
 def test_a_number_too_large_for_a_path_is_a_fault_of_the_config(tmp_path, path):
     with pytest.raises(ConfigError, match="is not a JSONPath"):
         embedded(tmp_path, "http://127.0.0.1:9", tool(output_profile={"data_path": path}))
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("```yaml\nserver: {}\n```\n", "Markdown's fence"),
+        ('policies: [{name: a, match: {}, target: b, weight: "0.5"}]', "Remove the quotes"),
+        ("backends: {caf\xe9: {type: http}}\ntools: [{name: t, backend: cafe\u0301}]", "other characters"),
+        ("backends: {a: {type: http}}\ntools: [{name: t, backend: \uff41}]", "other characters"),
+    ],
+)
+def test_what_pasting_and_typing_leave_behind_is_named(tmp_path, text, said):
+    with pytest.raises(ConfigError, match=said):
+        Gateway.from_config(write_config(tmp_path, text))

@@ -108,6 +108,8 @@ class _Reader:
             nearby = self._content.splitlines()[max(line - 2, 0) : line]
             if any("\N{NO-BREAK SPACE}".encode() in text for text in nearby):
                 since += ". There is a no-break space here or just above, which must be a plain one"
+            elif nearby and nearby[-1].startswith(b"```"):
+                since += ". Remove this line, which is Markdown's fence"
             raise DocumentError(
                 f"Not valid YAML or JSON: {error.problem}{since}. Indent with spaces, close every quote and "
                 "bracket, start comments with #, and quote text that contains ': ' or starts with a symbol.",

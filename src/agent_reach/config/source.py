@@ -162,7 +162,10 @@ class Source:
         if problem.constraint == "required":
             return f"{name} is missing. Add it."
         quote = " Put it in quotes." if problem.wanted == "a string" and problem.got[0] not in "[{n" else ""
-        if problem.wanted.startswith(("an integer", "a number")) and problem.got.strip('"').isdecimal():
+        if (
+            problem.wanted.startswith(("an integer", "a number"))
+            and problem.got.strip('"').replace(".", "", 1).isdecimal()
+        ):
             quote = " Remove the quotes, and any leading zero."
         elif problem.got == "null":
             quote = " Give it a value, or remove the key."

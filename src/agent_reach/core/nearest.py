@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
+from unicodedata import normalize
 
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])")
 _ENOUGH = 55
@@ -40,6 +41,9 @@ def nearest(name: str, known: Iterable[str], limit: int = 3) -> list[str]:
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message: the nearest name, else a few of the choices."""
     choices = list(known)
+    plain = normalize("NFKC", name[:200])
+    if twin := next((c for c in choices if c != name and normalize("NFKC", c) == plain), None):
+        return f" It looks like {twin!r}, but has other characters: {name!a}, not {twin!a}."
     if match := nearest(name, choices, 1):
         return f" Did you mean {match[0]!r}?"
     if not choices:
