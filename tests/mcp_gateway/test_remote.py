@@ -72,7 +72,7 @@ async def test_a_stream_that_ends_early_is_resumed_not_sent_again(tmp_path, back
             {"jsonrpc": "2.0", "id": seen.json["id"], "result": {"structuredContent": {"a": 1}}}
         )
         backend.script("/mcp", reply(f"id: 8\ndata: {response}\n\n".encode(), content_type=STREAM))
-        reply(b"id: 7\nretry: 1\ndata:\n\n", content_type=STREAM)(handler, seen)
+        reply(b"id: 7\nretry: 1\ndata:\n\ndata: {half an event", content_type=STREAM)(handler, seen)
 
     async with gateway_for(tmp_path, remote.config) as gateway:
         await eventually(lambda: any(seen.method == "GET" for seen in backend.seen))

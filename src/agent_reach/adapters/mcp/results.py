@@ -42,7 +42,7 @@ def judge_result(result: Json, *, parse_text: bool) -> InvocationResponse:
         data: Any = "\n".join(texts) if texts else None
         if parse_text and data:
             with suppress(jsontext.InvalidJson):
-                data = jsontext.decode(data.encode())
+                data = jsontext.decode(data.encode(), mends=True)
         verdict = verdicts.applied(data)
     else:
         verdict = verdicts.applied((len(blocks) == 1 and media_in(blocks[0])) or blocks)
