@@ -87,7 +87,7 @@ def outcome(env, use):
 def check_extra(label, bare, wheel, extra):
     for use in USES[extra]:
         said = outcome(bare, use) or "It worked."
-        named = f"extra `{extra}`" in said or f"extra [{extra}]" in said
+        named = f"extra `{extra}`" in said
         report(f"{label}: {use.__name__} names the extra {extra}", None if named else said)
     env = bare.with_name(extra)
     shutil.copytree(bare, env, symlinks=True, copy_function=os.link)

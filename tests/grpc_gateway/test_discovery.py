@@ -148,4 +148,4 @@ def test_a_missing_extra_is_named(tmp_path, config):
     command = [sys.executable, "-c", program, "start"]
     done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
     assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert "extra `grpc`" in done.stderr or "extra [grpc]" in done.stderr
+    assert "extra `grpc`" in done.stderr
