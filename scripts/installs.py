@@ -52,15 +52,12 @@ def check_wheel(wheel):
 
 
 def check_bare(label, env):
-    fault = None
-    with User(env) as user:
-        try:
-            for command in ("demo", "init", "check", "schema"):
-                user.run(env / "bin/agent-reach", command)
-            lazy_libraries(user)
-        except Failed as failed:
-            fault = str(failed)
-    report(f"{label}: the demo, and a first config", fault)
+    def first_commands(user):
+        for command in ("demo", "init", "check", "schema"):
+            user.run(env / "bin/agent-reach", command)
+
+    for use in (first_commands, lazy_libraries):
+        report(f"{label}: {use.__name__} work", outcome(env, use))
 
 
 def check_help(label, env):
