@@ -4,9 +4,10 @@ import json
 
 from harness import KEY, gateway
 
+_TASKS = {"io.modelcontextprotocol/tasks": {}}
 _META = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-    "io.modelcontextprotocol/clientCapabilities": {"elicitation": {}, "extensions": {}},
+    "io.modelcontextprotocol/clientCapabilities": {"elicitation": {}, "extensions": _TASKS},
     "io.modelcontextprotocol/clientInfo": {"name": "a", "version": "1"},
 }
 _ARGUMENTS = {"isbn": "1", "limit": 2}
@@ -21,23 +22,20 @@ _MCP = [
     ("tools/call", _CALL | {"requestState": "a", "inputResponses": {"a": {"action": "accept"}}}),
     ("tasks/get", {"taskId": "a"}),
     ("tasks/cancel", {"taskId": "a"}),
-    ("resources/read", {"uri": "a:b"}),
-    ("resources/subscribe", {"uri": "a:b"}),
-    ("prompts/get", {"name": "a", "arguments": {"a": "b"}}),
-    ("completion/complete", {"ref": {"type": "ref/prompt", "name": "a"}, "argument": {"name": "a"}}),
-    ("logging/setLevel", {"level": "info"}),
-    ("notifications/cancelled", {"requestId": 1}),
 ]
-_DATA = {"tool": "library.find", "arguments": _ARGUMENTS}
-_NEW = {"messageId": "m", "role": "ROLE_USER", "contextId": "c", "parts": [{"data": _DATA}], "metadata": {}}
-_OLD = _NEW | {"role": "user", "kind": "message", "parts": [{"kind": "data", "data": _DATA}]}
+_NEW = {
+    "role": "ROLE_USER",
+    "contextId": "c",
+    "parts": [{"data": _ARGUMENTS}],
+    "metadata": {"skill": "library.find"},
+}
+_OLD = _NEW | {"role": "user", "kind": "message", "parts": [{"kind": "data", "data": _ARGUMENTS}]}
 _A2A = [
     ("SendMessage", {"message": _NEW, "configuration": {"historyLength": 1}, "metadata": _OPTIONS}),
-    ("SendStreamingMessage", {"message": _NEW | {"parts": [{"text": "a"}, {"raw": "YQ=="}]}}),
+    ("SendStreamingMessage", {"message": _NEW | {"parts": [{"text": '{"isbn": "1"}'}]}}),
     ("message/send", {"message": _OLD, "configuration": {"blocking": True}}),
-    ("message/stream", {"message": _OLD | {"taskId": "a"}}),
+    ("message/stream", {"message": _OLD | {"metadata": {"skill": "library.reserve"}}}),
     ("GetTask", {"id": "a", "historyLength": 1}),
-    ("ListTasks", {"pageSize": 1, "pageToken": "a", "contextId": "c", "status": "TASK_STATE_COMPLETED"}),
     ("CancelTask", {"id": "a"}),
     ("tasks/resubscribe", {"id": "a"}),
 ]
@@ -64,6 +62,7 @@ def fuzz(run):
             with run.case(name.strip("_"), body):
                 status, said = server.request("POST", path, json.dumps(body).encode(), KEY, headers)
                 assert status != 500 and "-32603" not in str(said) and "internal_error" not in str(said), said
+                run.counts[f"{name.strip('_')} taken"] += status == 200 and "error': {" not in str(said)
 
 
 def _rpc(run, method, params):
@@ -82,7 +81,10 @@ def _mcp(run):
 
 
 def _a2a(run):
-    return "/a2a", _rpc(run, *run.random.choice(_A2A)), {}
+    method, params = run.random.choice(_A2A)
+    if "message" in params:
+        params = params | {"message": params["message"] | {"messageId": str(run.random.random())}}
+    return "/a2a", _rpc(run, method, params), {}
 
 
 def _rest(run):

@@ -87,8 +87,11 @@ def _requests_in(rest):
                 return
             while isinstance(event := reader.next_event(), h11.Data):
                 body += event.data
-        except h11.RemoteProtocolError:
-            return
+        except h11.RemoteProtocolError as error:
+            if "Missing mandatory Host" not in str(error):
+                return
+            rest = rest.replace(b"\n", b"\nhost: a\r\n", 1)  # the gateway asks for one only where it matters
+            continue
         if not isinstance(event, h11.EndOfMessage):
             return
         yield request.method, body
