@@ -215,6 +215,7 @@ class Gateway:
                 self._chore(previous.retire(backend))
         for backend in snapshot.backends.values():
             backend.on_change = partial(self._import_again, backend)
+        snapshot.catch_up()
         self._announce()
 
     def _import_again(self, backend: Adapter) -> None:

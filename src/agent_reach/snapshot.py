@@ -63,6 +63,7 @@ class Snapshot:
 
         self._declared = list(self._declared_tools())
         self._imported: dict[Adapter, list[Tool]] = {}
+        self._taken: dict[Adapter, object] = {}  # each backend's list, as it was when imported
         self.registry = flows.registry(config, [*built_in, *self._declared])
         for tool in self._declared:
             compose.check(tool, self._services)
@@ -125,6 +126,11 @@ class Snapshot:
             if not any(map(wildcards([skill.value]).fullmatch, names)):
                 skill.warn(f"{skill.value!r} matches no tool.{did_you_mean(skill.value, names)}")
 
+    def catch_up(self) -> None:
+        """Takes in the tools that backends have listed since `start`, while nobody was listening."""
+        if late := [backend for backend, taken in self._taken.items() if backend.imported is not taken]:
+            self.import_from(late)
+
     def import_from(self, backends: list[Adapter], *, starting: bool = False) -> None:
         """Swaps in a registry with these backends' present tools. Calls in flight keep their old paths."""
         for backend in backends:
@@ -132,6 +138,7 @@ class Snapshot:
                 self.paths.pop(replaced, None)
             tools = (self._imported_tool(backend, declared, starting) for declared in backend.imported)
             self._imported[backend] = [tool for tool in tools if tool]
+            self._taken[backend] = backend.imported
         imported = (tool for tools in self._imported.values() for tool in tools)
         self.paths = {tool: path for tool, path in self.paths.items() if tool.adapter.sends}  # not flows'
         self.registry = self._flows.registry(self.config, [*self._built_in, *self._declared, *imported])
