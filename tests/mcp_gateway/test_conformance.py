@@ -17,7 +17,10 @@ def test_every_required_scenario_passes(tmp_path, revision, upstream, scenarios)
     suite = program("conformance")
     backend = PATIENT | {"command": [*FIXTURE, "stdio"], "prefix": False, "revision": upstream}
     backend["client_features"] = ["elicitation", "sampling", "roots"]
-    with serve(write_config(tmp_path, {"backends": {"fixture": backend}})) as server:
+    # The suite also runs its optional scenarios, which would wait a minute for this tool.
+    backend["overrides"] = {"slow_compute": {"background": True, "effect": "read"}}
+    config = {"backends": {"fixture": backend}, "server": {"shutdown_timeout_ms": 1000}}
+    with serve(write_config(tmp_path, config)) as server:
         command = [suite, "server", "--url", f"{server.url}/mcp", "--requirements", revision]
         done = subprocess.run(command, cwd=tmp_path, env=node_environment(), capture_output=True, text=True)
         assert "Traceback" not in server.stderr()

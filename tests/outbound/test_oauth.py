@@ -57,7 +57,7 @@ def later(monkeypatch):
     monkeypatch.setattr("agent_reach.core.renewing.monotonic", clock.monotonic)
     for module in ("account", "issuer"):
         monkeypatch.setattr(f"agent_reach.credentials.oauth.{module}.time", clock)
-    monkeypatch.setattr("agent_reach.vault.sealed.time", clock)
+    monkeypatch.setattr("agent_reach.store.store.time", clock)
     return lambda seconds: ahead.append(ahead.pop() + seconds)
 
 
