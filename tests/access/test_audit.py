@@ -1,9 +1,14 @@
 """The audit log."""
 
+import asyncio
 import json
 import stat
 
 import pytest
+
+from agent_reach import CallFailed, Client, Gateway
+from agent_reach.server.listener import listen
+from agent_reach.store.database import StoreUnavailable
 
 from support.backend import drop
 from support.gateways import cli, config_for, serve, tool, write_config
@@ -89,3 +94,15 @@ def test_an_action_that_cannot_be_entered_is_not_taken(config, backend):
         done = cli("key", "create", "bot", "--config", config)
         assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (1, "", False)
         assert server.invoke("pay")["status"] == "pending" and not backend.seen
+
+
+async def test_another_store_that_is_down_is_not_taken_for_the_audit_log(config, monkeypatch):
+    def unreachable():
+        raise StoreUnavailable("PostgreSQL: it doesn't answer")
+
+    monkeypatch.setenv("AGENT_REACH_OPERATOR_KEY", OPERATOR)
+    async with Gateway.from_config(config) as gateway, listen(gateway, port=0) as (url, *_):
+        monkeypatch.setattr(gateway.reloader, "history", unreachable)
+        with Client(url, OPERATOR) as operator, pytest.raises(CallFailed, match="PostgreSQL") as failed:
+            await asyncio.to_thread(operator.fetch, "/v1/revisions")
+    assert "audit" not in str(failed.value)

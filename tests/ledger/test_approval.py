@@ -98,6 +98,8 @@ def test_review_shows_arguments_as_text_and_a_denial_reaches_the_caller(tmp_path
     call_id = json.loads(cli(*call, cwd=tmp_path).stdout)["call_id"]
     shown = cli("review", call_id, cwd=tmp_path).stdout
     assert "x" * 200 in shown and not {"\x1b", "\u202e"} & set(shown + cli("calls", cwd=tmp_path).stdout)
+    too_long = cli("review", call_id, "--deny", "--note", "x" * 2001, cwd=tmp_path)
+    assert too_long.stderr.startswith("invalid_request") and "note" in too_long.stderr
     cli("review", call_id, "--deny", "--note", "too late", cwd=tmp_path)
     error = json.loads(cli(*call, cwd=tmp_path).stdout)["error"]
     assert (error["code"], "too late" in error["message"]) == ("denied", True)

@@ -10,7 +10,7 @@ from . import common
 @click.command()
 @click.option("--action", help="Only actions that start so, such as `key` or `call.approve`.")
 @click.option("--target", help="Only those on this call, caller or secret.")
-@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@common.limit_option
 @click.option(
     "--before", type=click.IntRange(1, 2**62), metavar="ID", help="Continue a list after this entry."
 )

@@ -29,6 +29,7 @@ mode_option = click.option(
 url_option = click.option(
     "--url", envvar="AGENT_REACH_URL", metavar="URL", help="Ask the gateway at this URL."
 )
+limit_option = click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
 
 
 class Commands(click.Group):
@@ -91,6 +92,26 @@ def with_gateway(
             return await use(gateway)
 
     return run(main())
+
+
+def ask(
+    config: str | None,
+    url: str | None,
+    route: str,
+    fields: dict[str, Any],
+    id: str | None = None,
+    verb: str | None = None,
+) -> Any:
+    """As an operator: the list that `fields` select; or one entry; or what a decision leads to."""
+    from urllib.parse import quote, urlencode
+
+    from .running import ask_as_operator
+
+    given = {name: value for name, value in fields.items() if value not in (None, "")}
+    path = f"{route}/{quote(id, safe='')}" if id else route
+    if verb:
+        return ask_as_operator(config, url, f"{path}/{verb}", given)
+    return ask_as_operator(config, url, path if id else f"{path}?{urlencode(given)}")
 
 
 @contextmanager

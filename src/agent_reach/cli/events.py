@@ -1,14 +1,11 @@
 """`subscribers` and `dead-letters`: an operator's view of events, and decisions on those that failed."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from . import common
-
-if TYPE_CHECKING:
-    from ..gateway import Gateway
 
 _STATES = ("queued", "retrying", "waiting", "dead")
 
@@ -19,12 +16,7 @@ _STATES = ("queued", "retrying", "waiting", "dead")
 @common.json_option
 def subscribers(url: str | None, config: str | None, as_json: bool) -> None:
     """List the subscribers to events, and what waits for each."""
-    from .running import ask_as_operator
-
-    async def here(gateway: "Gateway", fields: dict[str, Any]) -> Any:
-        return {"subscribers": await gateway.events.dead_letters.subscribers()}
-
-    found = ask_as_operator(config, url, "/v1/subscribers", None, None, {}, here)
+    found = common.ask(config, url, "/v1/subscribers", {})
     if as_json:
         common.print_json(found)
     elif found["subscribers"]:
@@ -45,7 +37,7 @@ def subscribers(url: str | None, config: str | None, as_json: bool) -> None:
 @click.option("--subscriber", metavar="NAME", help="List, replay or discard all of this one's.")
 @click.option("--by", metavar="NAME", help="Who decides, for the audit log.")
 @click.option("--note", help="Why.")
-@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@common.limit_option
 @click.option("--before", metavar="ID", help="Continue a list after this one.")
 @common.url_option
 @common.config_option
@@ -66,7 +58,9 @@ def dead_letters(
     if given["force"] and not (replay and id):
         raise click.UsageError("--force goes with one ID and --replay.")
     keys = ("subscriber", "by", "note", "force") if verb else ("subscriber", "before", "limit")
-    found = _ask(config, url, id, verb, {key: given[key] for key in keys if given[key]})
+    found = common.ask(
+        config, url, "/v1/dead-letters", {key: given[key] for key in keys if given[key]}, id, verb
+    )
     if as_json:
         common.print_json(found)
     elif id:
@@ -84,25 +78,3 @@ def dead_letters(
     else:
         click.echo("No dead letters.")
     sys.exit(1 if replay and found.get("state") == "dead" else 0)
-
-
-def _ask(
-    config: str | None, url: str | None, id: str | None, verb: str | None, fields: dict[str, Any]
-) -> Any:
-    from ..calls import Decision
-    from ..events.letters import LetterQuery, Replay, Sweep
-    from .running import ask_as_operator
-
-    async def here(gateway: "Gateway", fields: dict[str, Any]) -> Any:
-        letters = gateway.events.dead_letters
-        if id and verb == "replay":
-            return await letters.replay(id, Replay(**fields))
-        if id:
-            return await (letters.discard(id, Decision(**fields)) if verb else letters.show(id))
-        if verb:
-            return await (letters.replay_all if verb == "replay" else letters.discard_all)(Sweep(**fields))
-        return {"dead_letters": await letters.newest(LetterQuery(**fields))}
-
-    # A decision on all of them is one on the list itself.
-    route, subject = ("/v1", "dead-letters") if verb and not id else ("/v1/dead-letters", id)
-    return ask_as_operator(config, url, route, subject, verb, fields, here)

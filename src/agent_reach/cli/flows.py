@@ -1,14 +1,11 @@
 """`flows`: an operator's view of runs, and decisions on those in review."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from . import common
-
-if TYPE_CHECKING:
-    from ..gateway import Gateway
 
 _STATES = ["running", "compensating", "parked", "review", "completed", "compensated"]
 
@@ -21,7 +18,7 @@ _STATES = ["running", "compensating", "parked", "review", "completed", "compensa
 @click.option("--note", help="Why. The caller sees it too.")
 @click.option("--state", type=click.Choice(_STATES))
 @click.option("--flow", metavar="NAME")
-@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@common.limit_option
 @click.option("--before", metavar="RUN_ID", help="Continue a list after this run.")
 @common.url_option
 @common.config_option
@@ -41,7 +38,7 @@ def flows(
     verb = "retry" if retry else "dismiss" if dismiss else None
     if (retry and dismiss) or (verb and not run_id):
         raise click.UsageError("Give one RUN_ID and one of --retry and --dismiss.")
-    found = ask(config, url, run_id, verb, {"by": by, "note": note} if verb else query)
+    found = common.ask(config, url, "/v1/runs", {"by": by, "note": note} if verb else query, run_id, verb)
     if as_json:
         common.print_json(found)
     elif run_id:
@@ -51,24 +48,6 @@ def flows(
     else:
         click.echo("No runs.")
     sys.exit(1 if retry and found["state"] == "review" else 0)
-
-
-def ask(
-    config: str | None, url: str | None, run_id: str | None, verb: str | None, fields: dict[str, Any]
-) -> Any:
-    """The runs that match `fields`; or one run, after the decision `verb` if there is one."""
-    from ..calls import Decision
-    from ..flows.review import RunQuery
-    from .running import ask_as_operator
-
-    async def here(gateway: "Gateway", fields: dict[str, Any]) -> Any:
-        if not run_id:
-            return {"runs": await gateway.runs.newest(RunQuery(**fields))}
-        return await (
-            getattr(gateway.runs, verb)(run_id, Decision(**fields)) if verb else gateway.runs.show(run_id)
-        )
-
-    return ask_as_operator(config, url, "/v1/runs", run_id, verb, fields, here)
 
 
 def print_runs(runs: list[dict[str, Any]]) -> None:

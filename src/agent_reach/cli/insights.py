@@ -5,7 +5,7 @@ from textwrap import indent
 import click
 
 from . import common
-from .records import ask, window_option
+from .records import window_option
 
 _HEADINGS = {
     "timeouts": "Timeouts",
@@ -23,7 +23,7 @@ _HEADINGS = {
 @common.json_option
 def insights(window_s: int, url: str | None, config: str | None, as_json: bool) -> None:
     """Suggest timeouts, wording, aliases and flows. Nothing is changed."""
-    found = ask(config, url, "/v1/insights", lambda gateway: gateway.insights, {"window_s": window_s})
+    found = common.ask(config, url, "/v1/insights", {"window_s": window_s})
     if as_json:
         common.print_json(found)
         return

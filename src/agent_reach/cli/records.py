@@ -1,17 +1,14 @@
 """`calls` and `stats`: what agents did."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from . import common
-from .operating import ask_ledger, print_calls
-
-if TYPE_CHECKING:
-    from ..gateway import Gateway
+from .review import print_calls
 
 _STATUSES = ["succeeded", "degraded", "pending", "failed", "unknown", "cancelled"]
 _LEDGER_STATUSES = ["pending", "unknown", "review", "running", "succeeded", "failed"]
@@ -51,21 +48,6 @@ def window_option(default: str) -> Callable[[Callable[..., None]], Callable[...,
     )
 
 
-def ask(
-    config: str | None,
-    url: str | None,
-    path: str,
-    method: "Callable[[Gateway], Callable[..., Awaitable[Any]]]",
-    query: dict[str, Any],
-) -> Any:
-    from .running import ask_as_operator
-
-    async def here(gateway: "Gateway", given: dict[str, Any]) -> Any:
-        return await method(gateway)(**given)
-
-    return ask_as_operator(config, url, path, None, None, query, here)
-
-
 @click.command()
 @click.argument("id", required=False)
 @click.option("--status", type=click.Choice(list(dict.fromkeys(_STATUSES + _LEDGER_STATUSES))))
@@ -80,7 +62,7 @@ def ask(
 @click.option(
     "--ledger", is_flag=True, help="List writes as they stand now, not calls as they were answered."
 )
-@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@common.limit_option
 @click.option("--before", metavar="ID", help="Continue a list after this call.")
 @common.url_option
 @common.config_option
@@ -98,19 +80,19 @@ def calls(ledger: bool, url: str | None, config: str | None, as_json: bool, **qu
             raise click.UsageError(
                 f"The ledger is listed by --tool and --status {'|'.join(_LEDGER_STATUSES)}."
             )
-        print_calls(ask_ledger(config, url, query.pop("id"), None, query), as_json, "No calls.")
+        print_calls(common.ask(config, url, "/v1/calls", query, query["id"]), as_json, "No calls.")
         return
     page, records = {"next": query["before"]}, list[Any]()
     while True:  # a slow search comes in short pages
         rest = query | {"before": page["next"], "limit": query["limit"] - len(records)}
-        page = ask(config, url, "/v1/records", lambda gateway: gateway.records.search, rest)
+        page = common.ask(config, url, "/v1/records", rest)
         records += page["records"]
         if not page["next"] or len(records) == query["limit"]:
             break
     now = None
     if query["id"] and (not records or any(r["effect"] != "read" or r["status_now"] for r in records)):
         try:
-            now = ask_ledger(config, url, query["id"], None, {})
+            now = common.ask(config, url, "/v1/calls", {}, query["id"])
         except CallFailed:
             if not records:
                 raise
@@ -182,7 +164,7 @@ def _print_records(records: list[dict[str, Any]]) -> None:
 @common.json_option
 def stats(window_s: int, by: str, url: str | None, config: str | None, as_json: bool) -> None:
     """Show the reach rate, success, latency and cost."""
-    found = ask(config, url, "/v1/stats", lambda gateway: gateway.records.stats, {"window_s": window_s})
+    found = common.ask(config, url, "/v1/stats", {"window_s": window_s})
     if as_json:
         common.print_json(found)
         return

@@ -1,25 +1,20 @@
 """How a command finds the gateway that is already serving its config."""
 
 import os
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlencode
+from typing import Any
 
 import click
 
 from ..access.callers import Callers
 from ..client import Client
 from ..config.load import Config, load
-from ..core.jsontext import copied
 from ..core.state import CALLER_KEY_FILE, MOVED_FILE, OPERATOR_KEY_FILE, make_state_dir, read_key
 from ..server.tls import pinned
 from . import common
-
-if TYPE_CHECKING:
-    from ..gateway import Gateway
 
 
 def _notice(config: Config) -> Path:
@@ -83,28 +78,13 @@ def operator_client(config_path: str | None, url: str | None) -> Client | None:
     return _client(url, key)
 
 
-def ask_as_operator(
-    config: str | None,
-    url: str | None,
-    route: str,
-    id: str | None,
-    verb: str | None,
-    fields: dict[str, Any],
-    here: "Callable[[Gateway, dict[str, Any]], Coroutine[Any, Any, Any]]",
-) -> Any:
-    """Asks the running gateway. With none, whoever can open the state folder is the operator, `here`."""
-    given = {name: value for name, value in fields.items() if value not in (None, "")}
+def ask_as_operator(config: str | None, url: str | None, target: str, body: Any = None) -> Any:
+    """Asks the running gateway. With none, whoever can open the state folder is the operator."""
     if client := operator_client(config, url):
-        return fetch_from(client, route, id, verb, given)
-    return copied(common.with_gateway(config, lambda gateway: here(gateway, given)))
+        return client.fetch(target, body)
+    from ..server.rest.direct import fetch
 
-
-def fetch_from(client: Client, route: str, id: str | None, verb: str | None, fields: dict[str, Any]) -> Any:
-    """A list of records, one of them, or the answer to a decision on it."""
-    if not id:
-        return client.fetch(f"{route}?{urlencode(fields)}")
-    path = f"{route}/{quote(id, safe='')}"
-    return client.fetch(f"{path}/{verb}", fields) if verb else client.fetch(path)
+    return common.with_gateway(config, lambda gateway: fetch(gateway, target, body))
 
 
 def find_client(config_path: str | None, url: str | None, *, embedded: bool) -> Client | None:

@@ -37,9 +37,13 @@ def stamped(response: InvocationResponse, tool: str = "") -> InvocationResponse:
     return response
 
 
-def bad_request(message: str) -> CallFailed:
+def declined(code: str, message: str, **details: Any) -> CallFailed:
     """To raise where there is no one call to answer."""
-    return CallFailed(stamped(failure("invalid_request", message)))
+    return CallFailed(stamped(failure(code, message, details=details)))
+
+
+def bad_request(message: str) -> CallFailed:
+    return declined("invalid_request", message)
 
 
 def not_json(what: str, error: jsontext.InvalidJson) -> InvocationResponse:

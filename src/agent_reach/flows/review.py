@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, json
 
 from ..calls import Decision
-from ..core.calls import stamped
-from ..core.response import CallError, CallFailed, Event, SideEffect, Status, failure
+from ..core.calls import declined
+from ..core.response import CallError, Event, SideEffect, Status
 from ..ledger.answers import timestamp
 from ..ledger.row import NEVER
 from ..pipeline.stage import Services
@@ -96,7 +96,7 @@ class Runs:
             run = (await self._item(run_id)).state
             if reason := await objection(run, verb, Calling(self._services, run, None, None)):
                 message = f"This run can't be {past}: {reason}."
-                raise CallFailed(stamped(failure("conflict", message, details={"state": run.state})))
+                raise declined("conflict", message, state=run.state)
             await self._items.wake(
                 run_id, json.encode(Note(verb, decision.says(past), run.decisions)).decode()
             )
@@ -111,7 +111,7 @@ class Runs:
         if item := await self._items.get(run_id):
             return item
         message = "No such run is on record. A flow of reads has none, and runs that have ended expire."
-        raise CallFailed(stamped(failure("not_found", message)))
+        raise declined("not_found", message)
 
 
 def _view(run: Run) -> RunView:

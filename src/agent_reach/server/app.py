@@ -5,27 +5,17 @@ import re
 from ..access.authenticator import Authenticator
 from ..core.calls import stamped, too_large
 from ..core.jsontext import encode
-from ..core.response import InvocationResponse, failure
+from ..core.response import CallFailed, InvocationResponse, failure
 from ..gateway import Gateway
-from .actions import ActionRoutes
+from ..store.database import StoreUnavailable
 from .audit import Auditor
-from .calls import CallRoutes
 from .connect import ConnectRoutes
 from .dashboard import Dashboard
-from .events import EventRoutes
-from .exchange import BodyTooLarge, Exchange, Reply, answer
-from .federation import FederationRoutes
-from .flows import FlowRoutes
-from .instances import InstanceRoutes
+from .exchange import BodyTooLarge, Exchange, Reply, answer, refusal_of
 from .mcp.http import McpEndpoint
-from .metrics import MetricsRoutes
-from .openapi import describe_api
-from .parsing import ParsingRoutes
-from .publishing import PublishingRoutes
-from .records import RecordRoutes
-from .rest import Rest
-from .routes import Route, Router
-from .search import SearchRoutes
+from .rest import rest_routes
+from .rest.openapi import described
+from .routes import Router
 from .signin import SignIn
 
 _CALLING = re.compile(r"/v1/(?:tools/([^/]+)/invoke|execute|tool-calls)|/mcp/?").fullmatch
@@ -35,30 +25,24 @@ class App:
     def __init__(self, gateway: Gateway, authenticator: Authenticator) -> None:
         self._gateway = gateway
         self._authenticator = authenticator
-        self._rest = [*Rest(gateway, authenticator).routes, *CallRoutes(gateway).routes]
         self._auditor, self._sign_in = Auditor(gateway.audit), SignIn(gateway)
-        self._rest += [*self._auditor.routes, *self._sign_in.routes]
-        for routes in (ActionRoutes, InstanceRoutes, ParsingRoutes, PublishingRoutes, SearchRoutes):
-            self._rest += routes(gateway).routes
-        self._rest += FlowRoutes(gateway).routes + EventRoutes(gateway).routes
-        self._rest += RecordRoutes(gateway).routes + MetricsRoutes(gateway).routes
-        self._rest += FederationRoutes(gateway).routes
         self._mcp = McpEndpoint(gateway)
-        description = Route("GET", "/openapi.json", "caller", self._describe, "This description.", reply=dict)
-        self._rest.append(description)
+        rest = described([*rest_routes(gateway, authenticator), *self._sign_in.routes])
         others = [*self._mcp.routes, *ConnectRoutes(gateway).routes]
         if a2a := gateway.config.settings.a2a:
             from .a2a.endpoint import A2aEndpoint
 
             others += A2aEndpoint(gateway, authenticator, a2a).routes
-        self.dashboard = Dashboard(gateway, authenticator, self._auditor, self._rest)
-        self.router = Router([*self._rest, *others, *self.dashboard.routes])
+        self.dashboard = Dashboard(gateway, authenticator, self._auditor, rest)
+        self.router = Router([*rest, *others, *self.dashboard.routes])
 
     async def serve(self, exchange: Exchange) -> Reply | None:
         try:
             reply = await self._serve(exchange)
         except BodyTooLarge:
             reply = self._refuse(exchange, too_large(self._gateway.limits.request_bytes))
+        except (CallFailed, StoreUnavailable) as error:
+            reply = refusal_of(error)
         if reply is not None and reply.status in (401, 403):
             return self._sign_in.challenge(exchange, reply)
         return reply
@@ -102,9 +86,6 @@ class App:
             return Reply(405, encode(refusal), ((b"allow", allowed.encode()),))
         message = "No such route. Call a tool with POST /v1/tools/NAME/invoke, or see /openapi.json."
         return answer(stamped(failure("not_found", message)))
-
-    async def _describe(self, exchange: Exchange) -> Reply:
-        return Reply(200, encode(describe_api(self._rest)))
 
     def close(self) -> None:
         """Ends the streams that would never end by themselves."""

@@ -1,28 +1,20 @@
-"""Enters operators' requests in the audit log, and serves the log."""
+"""Enters operators' requests in the audit log."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
 
-from msgspec import Struct
-
-from ..audit.log import AuditEntry, AuditLog, AuditQuery, origin
+from ..audit.log import AuditLog, origin
 from ..config.settings import RateLimit
 from ..core.caller import Caller
 from ..core.calls import stamped
-from ..core.jsontext import encode
-from ..core.response import InvocationResponse, failure
+from ..core.response import CallFailed, failure
 from ..resilience.bucket import TokenBucket
 from ..store.database import StoreUnavailable
-from .exchange import Exchange, Reply, answer
-from .rest import parsed
+from .exchange import Exchange, Reply, answer, refusal_of
 from .routes import Route
 
 _REFUSALS_ENTERED = RateLimit(per_second=0.1, burst=50)  # a caller must not be able to fill the disk
-
-
-class AuditList(Struct):
-    entries: list[AuditEntry]
 
 
 @contextmanager
@@ -39,17 +31,6 @@ class Auditor:
     def __init__(self, audit: AuditLog) -> None:
         self._audit = audit
         self._refusals = TokenBucket(_REFUSALS_ENTERED)
-        self.routes = [
-            Route(
-                "GET",
-                "/v1/audit",
-                "operator",
-                self._newest,
-                "Operators' actions.",
-                reply=AuditList,
-                query=AuditQuery,
-            )
-        ]
 
     async def serve(
         self, exchange: Exchange, route: Route, parameters: tuple[str, ...], by: str = ""
@@ -59,11 +40,11 @@ class Auditor:
         try:
             with acting(exchange, "dashboard" if by else "operator key"):
                 if route.method == "GET" or route.audits_itself:
-                    return await route.handler(exchange, *parameters)
+                    return await _handled(exchange, route, parameters)
                 async with self._audit.action(
                     f"{route.method} {route.path}", "/".join(parameters), by=by
                 ) as entry:
-                    reply = await route.handler(exchange, *parameters)
+                    reply = await _handled(exchange, route, parameters)
                     if reply and reply.status >= 400:
                         entry.outcome = f"HTTP {reply.status}"
                     return reply
@@ -79,15 +60,14 @@ class Auditor:
             return
         self._refusals.take()
         action = self._audit.action(f"{route.method} {route.path}", "/".join(parameters), by=by.name)
-        with (
-            acting(exchange, "caller's credential"),
-            suppress(StoreUnavailable),
-        ):  # it is refused all the same
+        with acting(exchange, "caller's credential"), suppress(StoreUnavailable):  # refused all the same
             async with action as entry:
                 entry.outcome = "forbidden"
 
-    async def _newest(self, exchange: Exchange) -> Reply:
-        query = parsed(exchange.query(), AuditQuery, strict=False)
-        if isinstance(query, InvocationResponse):
-            return answer(query)
-        return Reply(200, encode(AuditList(await self._audit.newest(query))))
+
+async def _handled(exchange: Exchange, route: Route, parameters: tuple[str, ...]) -> Reply | None:
+    """Here, so that the entry has the status, and a store that is down isn't taken for the audit log."""
+    try:
+        return await route.handler(exchange, *parameters)
+    except (CallFailed, StoreUnavailable) as error:
+        return refusal_of(error)

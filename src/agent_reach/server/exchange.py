@@ -7,10 +7,12 @@ from urllib.parse import parse_qsl, unquote
 from msgspec import Struct
 
 from ..core.caller import Caller
+from ..core.calls import stamped
 from ..core.codes import CODES
 from ..core.jsontext import encode
 from ..core.request import HOPS_HEADER, MAX_HOPS
-from ..core.response import InvocationResponse, failure
+from ..core.response import CallFailed, InvocationResponse, failure
+from ..store.database import StoreUnavailable
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -111,3 +113,16 @@ def answer(response: InvocationResponse) -> Reply:
     return Reply(
         CODES[error.code].http_status, encode(response), tuple(headers), error.details.get("scopes", ())
     )
+
+
+def reply_of(found: object) -> Reply:
+    """A bare answer is a refusal. Anything else is a 200, even the record of a call that failed."""
+    return answer(found) if type(found) is InvocationResponse else Reply(200, encode(found))
+
+
+def refusal_of(error: CallFailed | StoreUnavailable) -> Reply:
+    """For the two that any route's handler may raise."""
+    if isinstance(error, CallFailed):
+        return answer(error.response)
+    message = f"The gateway's store can't be used ({error}). An operator must mend that."
+    return answer(stamped(failure("store_unavailable", message, retryable=True, retry_after_ms=1000)))

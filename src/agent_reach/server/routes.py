@@ -8,6 +8,7 @@ from typing import Any, Literal
 from .exchange import Exchange, Reply
 
 # A handler gets the exchange, then the path's parameters. None means that it has replied by itself.
+# It may refuse by raising `CallFailed` or `StoreUnavailable`.
 RouteHandler = Callable[..., Awaitable[Reply | None]]
 Access = Literal["anyone", "caller", "operator", "caller or operator"]
 

@@ -4,14 +4,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..builtins.search_tools import SPEC
-from ..core import jsontext
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..gateway import Gateway
-from .exchange import Exchange, Reply, answer
-from .rest import body_as
-from .routes import Route
+from ...builtins.search_tools import SPEC
+from ...core.request import InvocationRequest
+from ...gateway import Gateway
+from ..exchange import Exchange, Reply, answer, reply_of
+from ..routes import Route
+from .bodies import body_as
 
 
 class SearchBody(Struct, forbid_unknown_fields=True):
@@ -32,12 +30,10 @@ class SearchRoutes:
 
     async def search(self, exchange: Exchange) -> Reply:
         body = await body_as(exchange, SearchBody, self._gateway.limits)
-        if isinstance(body, InvocationResponse):
-            return answer(body)
         arguments = {"query": body.query} | ({} if body.limit is None else {"limit": body.limit})
         response = await self._gateway.invoke(
             InvocationRequest(tool=SPEC.name, arguments=arguments, caller=exchange.caller)
         )
         if not response.ok:
             return answer(response)
-        return Reply(200, jsontext.encode(SearchReply(response.payload["tools"], response.warnings)))
+        return reply_of(SearchReply(response.payload["tools"], response.warnings))

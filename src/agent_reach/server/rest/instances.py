@@ -2,15 +2,13 @@
 
 from msgspec import Struct
 
-from ..adapters.fleet import Fleet, NotAllowed, Registration
-from ..config.source import SpecError
-from ..core.calls import stamped
-from ..core.jsontext import encode
-from ..core.response import InvocationResponse, failure
-from ..gateway import Gateway
-from .exchange import Exchange, Reply, answer
-from .rest import body_as
-from .routes import Route
+from ...adapters.fleet import Fleet, NotAllowed, Registration
+from ...config.source import SpecError
+from ...core.calls import declined
+from ...gateway import Gateway
+from ..exchange import Exchange, Reply, reply_of
+from ..routes import Route
+from .bodies import body_as
 
 _PATH = "/v1/backends/{name}/instances/{id}"
 
@@ -38,35 +36,28 @@ class InstanceRoutes:
         ]
 
     async def renew(self, exchange: Exchange, name: str, id: str) -> Reply:
-        registration = await body_as(exchange, Registration, self._gateway.limits)
         fleet = self._fleet(exchange, name, id)
-        if isinstance(fleet, InvocationResponse):
-            return answer(stamped(fleet))
-        if isinstance(registration, InvocationResponse):
-            return answer(registration)
+        registration = await body_as(exchange, Registration, self._gateway.limits)
         try:
             await fleet.register(id, registration)
         except (SpecError, NotAllowed) as error:
             code = "egress_denied" if isinstance(error, NotAllowed) else "invalid_request"
-            return answer(stamped(failure(code, str(error))))
-        return Reply(200, encode(Lease(fleet.lease_ms, fleet.lease_ms // 3)))
+            raise declined(code, str(error)) from None
+        return reply_of(Lease(fleet.lease_ms, fleet.lease_ms // 3))
 
     async def leave(self, exchange: Exchange, name: str, id: str) -> Reply:
-        fleet = self._fleet(exchange, name, id)
-        if isinstance(fleet, InvocationResponse):
-            return answer(stamped(fleet))
-        await fleet.register(id, None)
+        await self._fleet(exchange, name, id).register(id, None)
         return Reply(200, b"{}")
 
-    def _fleet(self, exchange: Exchange, name: str, id: str) -> Fleet | InvocationResponse:
+    def _fleet(self, exchange: Exchange, name: str, id: str) -> Fleet:
         # Not `NAME:register`: an agent's `NAME:*` must not let it receive the backend's credential.
         if not exchange.is_operator and not exchange.caller.holds(scope := f"register:{name}"):
-            return failure("forbidden", f"Registering an instance needs the scope {scope[:300]!r}.")
+            raise declined("forbidden", f"Registering an instance needs the scope {scope[:300]!r}.")
         if len(id) > 255 or not id.isprintable():
-            return failure("invalid_request", "An instance's id is up to 255 printable characters.")
+            raise declined("invalid_request", "An instance's id is up to 255 printable characters.")
         backend = self._gateway.backends.get(name)
         if backend is None or backend.fleet is None:
-            return failure(
+            raise declined(
                 "not_found", f"There is no backend {name[:255]!r} that takes instances. Declare it."
             )
         return backend.fleet

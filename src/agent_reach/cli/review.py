@@ -2,14 +2,11 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from . import common, flows
-
-if TYPE_CHECKING:
-    from ..gateway import Gateway
 
 
 @click.command()
@@ -47,9 +44,9 @@ def review(
         raise click.UsageError("--data goes with --applied.")
     if not chosen:
         query = {"status": "review", "limit": 1000}
-        found = ask_ledger(config, url, call_id, None, query)
+        found = common.ask(config, url, "/v1/calls", query, call_id)
         runs = (
-            [] if call_id else flows.ask(config, url, None, None, {"state": "review", "limit": 1000})["runs"]
+            [] if call_id else common.ask(config, url, "/v1/runs", {"state": "review", "limit": 1000})["runs"]
         )
         print_calls(
             found | {"runs": runs} if runs else found, as_json, "" if runs else "Nothing awaits review."
@@ -61,35 +58,9 @@ def review(
     verb, fields = chosen[0], {"by": by, "note": note}
     if verb.endswith("applied"):
         verb, fields = "resolve", fields | {"outcome": verb, "data": data and _decoded(data)}
-    record = ask_ledger(config, url, call_id, verb, fields)
+    record = common.ask(config, url, "/v1/calls", fields, call_id, verb)
     print_calls(record, as_json, "")
     sys.exit(1 if verb == "approve" and not record["ok"] else 0)
-
-
-def ask_ledger(
-    config: str | None, url: str | None, call_id: str | None, verb: str | None, fields: dict[str, Any]
-) -> Any:
-    """The calls that match `fields`; or one call, after the decision `verb` if there is one."""
-    import msgspec
-
-    from ..calls import CallQuery, Decision, Resolution
-    from ..core.response import CallFailed, InvocationResponse
-    from .running import ask_as_operator
-
-    async def here(gateway: "Gateway", fields: dict[str, Any]) -> Any:
-        found: object
-        if not call_id:
-            found = await gateway.calls.newest(CallQuery(**fields))
-        elif not verb:
-            found = await gateway.calls.show(call_id)
-        else:
-            decision = msgspec.convert(fields, Resolution if verb == "resolve" else Decision)
-            found = await getattr(gateway.calls, verb)(call_id, decision)
-        if type(found) is InvocationResponse:
-            raise CallFailed(found)
-        return found if call_id else {"calls": found}
-
-    return ask_as_operator(config, url, "/v1/calls", call_id, verb, fields, here)
 
 
 def _decoded(text: str) -> Any:

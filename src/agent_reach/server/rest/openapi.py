@@ -5,16 +5,27 @@ from typing import Any
 
 import msgspec
 
-from ..core.chunks import InvocationChunk
-from ..core.request import CallOptions
-from ..core.response import InvocationResponse
-from ..core.version import __version__
-from .routes import Route
+from ...core.chunks import InvocationChunk
+from ...core.request import CallOptions
+from ...core.response import InvocationResponse
+from ...core.version import __version__
+from ..exchange import Exchange, Reply, reply_of
+from ..routes import Route
 
 _KEY = {"name": "Idempotency-Key", "in": "header", "schema": {"type": "string", "maxLength": 255}}
 
 
-def describe_api(routes: list[Route]) -> dict[str, Any]:
+def described(routes: list[Route]) -> list[Route]:
+    """These routes, and one more that describes them."""
+
+    async def describe(exchange: Exchange) -> Reply:
+        return reply_of(_describe(routes))
+
+    routes = [*routes, Route("GET", "/openapi.json", "caller", describe, "This description.", reply=dict)]
+    return routes
+
+
+def _describe(routes: list[Route]) -> dict[str, Any]:
     named = (t for route in routes for t in (route.body, route.reply, route.query) if t)
     types = list(dict.fromkeys([InvocationResponse, InvocationChunk, *named]))
     schemas, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
@@ -38,8 +49,8 @@ def describe_api(routes: list[Route]) -> dict[str, Any]:
             events = {"type": "string", "description": "Each event's data is an InvocationChunk."}
             replies["text/event-stream"] = {"schema": events}
         paths.setdefault(route.path, {})[route.method.lower()] = {
-            "operationId": re.sub(r"\W+", "_", route.method.lower() + route.path.removeprefix("/v1")).strip(
-                "_"
+            "operationId": "_".join(
+                re.findall(r"\w+", route.method.lower() + route.path.removeprefix("/v1"))
             ),
             "summary": route.summary,
             "security": [{who: []} for who in ("caller", "operator") if who in route.access],

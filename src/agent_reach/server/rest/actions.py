@@ -2,15 +2,14 @@
 
 from msgspec import Struct, defstruct, field, structs
 
-from ..core.action import ActionSpec
-from ..core.calls import stamped
-from ..core.jsontext import encode
-from ..core.request import CallOptions
-from ..core.response import InvocationResponse
-from ..gateway import Gateway
-from .exchange import Exchange, Reply, answer
-from .rest import UserQuery, json_object
-from .routes import Route
+from ...core.action import ActionSpec
+from ...core.calls import stamped
+from ...core.request import CallOptions
+from ...core.response import InvocationResponse
+from ...gateway import Gateway
+from ..exchange import Exchange, Reply, answer, reply_of
+from ..routes import Route
+from .bodies import UserQuery, json_object
 
 ExecuteBody = defstruct(
     "ExecuteBody",
@@ -70,7 +69,7 @@ class ActionRoutes:
 
     async def begin(self, exchange: Exchange) -> Reply:
         sessions = self._gateway.sessions
-        return Reply(200, encode(NewSession(sessions.new_id(), sessions.ttl_ms)))
+        return reply_of(NewSession(sessions.new_id(), sessions.ttl_ms))
 
     async def end(self, exchange: Exchange, id: str) -> Reply:
         await self._gateway.sessions.end(

@@ -7,22 +7,22 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from ..config.published import Revision
-from ..config.settings import Count, Section
-from ..config.source import ConfigError
-from ..config.tool import ToolKeys
-from ..core.calls import stamped
-from ..core.jsontext import encode
-from ..core.nearest import did_you_mean
-from ..core.response import CallFailed, InvocationResponse, failure
-from ..gateway import Gateway
-from ..health import ROLL_UP
-from ..insights.canaries import compare
-from ..store.database import InDoubt, StoreUnavailable
-from ..telemetry.figures import Figures
-from .exchange import Exchange, Reply, answer
-from .rest import body_as
-from .routes import Route
+from ...config.published import Revision
+from ...config.settings import Count, Section
+from ...config.source import ConfigError
+from ...config.tool import ToolKeys
+from ...core.calls import declined
+from ...core.jsontext import encode
+from ...core.nearest import did_you_mean
+from ...core.response import CallFailed
+from ...gateway import Gateway
+from ...health import ROLL_UP
+from ...insights.canaries import compare
+from ...store.database import InDoubt, StoreUnavailable
+from ...telemetry.figures import Figures
+from ..exchange import Exchange, Reply, reply_of
+from ..routes import Route
+from .bodies import body_as, fields_of
 
 
 class Rollback(Section, kw_only=True):
@@ -57,18 +57,15 @@ class PublishingRoutes:
         ]
 
     async def publish(self, exchange: Exchange, name: str) -> Reply:
-        keys = await body_as(exchange, dict[str, Any], self._gateway.limits)
-        if isinstance(keys, InvocationResponse):
-            return answer(keys)
+        keys = await fields_of(exchange, self._gateway.limits)
         if keys.setdefault("name", name) != name:
-            return _refusal(
+            raise declined(
                 "invalid_request", "The tool's `name` differs from the one in the path. Remove it."
             )
         return await self._apply(self._reloader.publish(keys))
 
     async def change(self, exchange: Exchange, name: str) -> Reply:
-        keys = await body_as(exchange, dict[str, Any], self._gateway.limits)
-        return answer(keys) if isinstance(keys, InvocationResponse) else await self._change(name, keys)
+        return await self._change(name, await fields_of(exchange, self._gateway.limits))
 
     async def take_down(self, exchange: Exchange, name: str) -> Reply:
         return await self._change(name, {"enabled": False})
@@ -80,7 +77,7 @@ class PublishingRoutes:
         } | registry.disabled
         tool = registry.find(name)
         if name not in known and (tool is None or tool.built_in):
-            return _refusal(
+            raise declined(
                 "tool_not_found", f"There is no tool {name[:255]!r}.{did_you_mean(name, sorted(known))}"
             )
         return await self._apply(
@@ -89,12 +86,10 @@ class PublishingRoutes:
 
     async def roll_back(self, exchange: Exchange) -> Reply:
         rollback = await body_as(exchange, Rollback, self._gateway.limits)
-        if isinstance(rollback, InvocationResponse):
-            return answer(rollback)
         try:
             return await self._apply(self._reloader.roll_back(rollback.to))
         except FileNotFoundError:
-            return _refusal("not_found", "There is no such revision. GET /v1/revisions lists them.")
+            raise declined("not_found", "There is no such revision. GET /v1/revisions lists them.") from None
 
     async def reload(self, exchange: Exchange) -> Reply:
         return await self._apply(self._reloader.reload())
@@ -103,18 +98,18 @@ class PublishingRoutes:
         try:
             await asyncio.shield(change)  # an operator who hangs up must not leave it stored but not served
         except ConfigError as error:
-            return _refusal("invalid_config", f"Nothing was changed.\n{error}", faults=error.faults)
+            raise declined("invalid_config", f"Nothing was changed.\n{error}", faults=error.faults) from None
         except FileNotFoundError:
             raise
         except InDoubt as error:
-            return _refusal("store_unavailable", f"{error}. See GET /v1/revisions once it is back.")
+            raise declined("store_unavailable", f"{error}. See GET /v1/revisions once it is back.") from None
         except StoreUnavailable as error:
-            return _refusal("store_unavailable", f"Nothing was changed: {error}.")
+            raise declined("store_unavailable", f"Nothing was changed: {error}.") from None
         except OSError as error:
-            return _refusal(
+            raise declined(
                 "store_unavailable", f"Nothing was changed: {error}. Make the state folder writable."
-            )
-        return Reply(200, encode(self._status()))
+            ) from None
+        return reply_of(self._status())
 
     def _status(self) -> dict[str, Any]:
         config, reloader = self._gateway.config, self._reloader
@@ -150,8 +145,4 @@ class PublishingRoutes:
                 for (call, target, outcome), count in sorted(steps.items())
             ],
         }
-        return Reply(200, encode(report))
-
-
-def _refusal(code: str, message: str, **details: Any) -> Reply:
-    return answer(stamped(failure(code, message, details=details)))
+        return reply_of(report)

@@ -5,17 +5,16 @@ from hashlib import blake2b
 from msgspec import Raw
 from msgspec.structs import replace
 
-from ..adapters.reach.adapter import ReachAdapter, gateway_id
-from ..adapters.reach.exports import CALLS_PATH, SHARED_KEYS, TOOLS_PATH, Export, Exports
-from ..core.jsontext import encode
-from ..core.response import CallRecord
-from ..gateway import Gateway
-from ..registry.listing import each
-from ..registry.tool import Tool
-from .calls import record_reply
-from .exchange import Exchange, Reply
-from .rest import UserQuery
-from .routes import Route
+from ...adapters.reach.adapter import ReachAdapter, gateway_id
+from ...adapters.reach.exports import CALLS_PATH, SHARED_KEYS, TOOLS_PATH, Export, Exports
+from ...core.jsontext import encode
+from ...core.response import CallRecord
+from ...gateway import Gateway
+from ...registry.listing import each
+from ...registry.tool import Tool
+from ..exchange import Exchange, Reply, reply_of
+from ..routes import Route
+from .bodies import UserQuery
 
 _KEPT_LISTS = 32
 
@@ -66,7 +65,7 @@ class FederationRoutes:
 
     async def call(self, exchange: Exchange, key: str) -> Reply:
         user = exchange.query().get("user")
-        return record_reply(await self._gateway.calls.by_key(key, exchange.caller, user))
+        return reply_of(await self._gateway.calls.by_key(key, exchange.caller, user))
 
 
 def _export(tool: Tool, ids: list[str], is_imported: bool) -> Export:

@@ -8,17 +8,16 @@ from contextlib import suppress
 
 from msgspec import msgpack
 
-from ..core.caller import LOCAL
-from ..core.calls import stamped
-from ..core.response import failure
-from ..core.version import __version__
-from ..gateway import Gateway
-from ..store.database import StoreUnavailable
-from ..telemetry.figures import Figures
-from ..telemetry.prometheus import CONTENT_TYPE, Sample, exposition, samples
-from ..telemetry.stats import counted
-from .exchange import Exchange, Reply, answer
-from .routes import Route
+from ...core.caller import LOCAL
+from ...core.calls import declined
+from ...core.version import __version__
+from ...gateway import Gateway
+from ...store.database import StoreUnavailable
+from ...telemetry.figures import Figures
+from ...telemetry.prometheus import CONTENT_TYPE, Sample, exposition, samples
+from ...telemetry.stats import counted
+from ..exchange import Exchange, Reply
+from ..routes import Route
 
 SCOPE = "metrics:read"
 
@@ -36,11 +35,9 @@ class MetricsRoutes:
     async def _scrape(self, exchange: Exchange) -> Reply:
         gateway = self._gateway
         if not exchange.is_operator and not exchange.caller.holds(SCOPE):
-            return answer(
-                stamped(failure("forbidden", f"Metrics need the scope {SCOPE!r}, or the operator's key."))
-            )
+            raise declined("forbidden", f"Metrics need the scope {SCOPE!r}, or the operator's key.")
         if not gateway.config.settings.metrics.enabled:
-            return answer(stamped(failure("not_found", "Metrics are off. Set metrics.enabled to true.")))
+            raise declined("not_found", "Metrics are off. Set metrics.enabled to true.")
         workers, of_all = await asyncio.gather(gateway.cluster.ask_workers("metrics"), self._shared_samples())
         # In a sum, a worker that restarts or is slow to answer would look like a reset of every counter.
         apart = (

@@ -3,16 +3,14 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..core.calls import stamped
-from ..core.parsing import ParseRequest
-from ..core.response import InvocationResponse
-from ..gateway import Gateway
-from .exchange import Exchange, Reply, answer
-from .rest import json_object
-from .routes import Route
+from ...core.parsing import ParseRequest
+from ...gateway import Gateway
+from ..exchange import Exchange, Reply, answer
+from ..routes import Route
+from .bodies import fields_of
 
 if TYPE_CHECKING:
-    from ..intent.parser import IntentParser
+    from ...intent.parser import IntentParser
 
 
 class ParsingRoutes:
@@ -23,13 +21,10 @@ class ParsingRoutes:
 
     @cached_property
     def _parser(self) -> "IntentParser":
-        from ..intent.parser import IntentParser
+        from ...intent.parser import IntentParser
 
         return IntentParser(self._gateway)
 
     async def parse(self, exchange: Exchange) -> Reply:
-        limits = self._gateway.limits
-        fields = json_object(await exchange.body(limits.request_bytes), limits.nesting)
-        if isinstance(fields, InvocationResponse):
-            return answer(stamped(fields))
+        fields = await fields_of(exchange, self._gateway.limits, 0)
         return answer(await self._parser.answer(fields, exchange.caller))

@@ -1,0 +1,27 @@
+"""`/healthz` and `/readyz`."""
+
+from ...access.authenticator import Authenticator
+from ...core.caller import Caller
+from ...gateway import Gateway
+from ..exchange import Exchange, Reply, reply_of
+from ..routes import Route
+
+
+class HealthRoutes:
+    def __init__(self, gateway: Gateway, authenticator: Authenticator) -> None:
+        self._gateway = gateway
+        self._authenticator = authenticator
+        self.routes = [
+            Route("GET", "/healthz", "anyone", self.health, "Health; per module for a caller.", reply=dict),
+            Route("GET", "/readyz", "anyone", self.ready, "Whether calls are being taken.", reply=dict),
+        ]
+
+    async def health(self, exchange: Exchange) -> Reply:
+        caller = await self._authenticator.caller(exchange.headers)
+        return reply_of(self._gateway.health(caller) if isinstance(caller, Caller) else {"status": "ok"})
+
+    async def ready(self, exchange: Exchange) -> Reply:
+        """The listener opens only after the load. A store that is down doesn't count: reads go on."""
+        if self._gateway.draining:
+            return Reply(503, b'{"status":"draining"}')
+        return Reply(200, b'{"status":"ready"}')
