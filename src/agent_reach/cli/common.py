@@ -65,7 +65,8 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     import gc
     import logging
 
-    gc.set_threshold(20_000, 20, 20)  # a call's garbage is freed by reference counting
+    # A call's garbage is freed by reference counting. A small second generation keeps each pause short.
+    gc.set_threshold(20_000, 4, 100)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     if sys.platform == "win32":
         from asyncio import run
