@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from math import inf
 from time import monotonic
@@ -28,6 +28,7 @@ from .core.handler import at_once
 from .core.request import MAX_HOPS, CallKeywords, InvocationRequest
 from .core.response import InvocationResponse, failure
 from .core.streams import AsyncStream, chunks_of, only_end
+from .core.tasks import Tasks
 from .core.wrapped import called
 from .credentials.outbound import Outbound
 from .events.service import Events
@@ -132,7 +133,7 @@ class Gateway:
         self.cluster.on("published", lambda _: self.reloader.published_elsewhere.set())
         self.cluster.on(INSTANCES, lambda _: own_instances(self.backends.values()))
         self.cluster.on(ROLL_UP, lambda _: self.recorder.journal.flush(roll_up=True))
-        self._chores: set[asyncio.Task[None]] = set()
+        self._chores = Tasks()
         self.caller = self.callers.named(caller)
 
     @classmethod
@@ -192,11 +193,7 @@ class Gateway:
 
     def watch(self) -> None:
         """Reloads whenever the files change, until the gateway closes."""
-        self._chore(self.reloader.watch())
-
-    def _chore(self, work: Coroutine[Any, Any, None]) -> None:
-        self._chores.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._chores.discard)
+        self._chores.start(self.reloader.watch())
 
     async def _prepare(self, config: Config) -> Snapshot:
         snapshot = await asyncio.to_thread(
@@ -212,7 +209,7 @@ class Gateway:
                 if successor and successor.fleet and backend.fleet:
                     successor.fleet.take_over(backend.fleet)
                 backend.on_change = lambda: None
-                self._chore(previous.retire(backend))
+                self._chores.start(previous.retire(backend))
         for backend in snapshot.backends.values():
             backend.on_change = partial(self._import_again, backend)
         snapshot.catch_up()
@@ -245,9 +242,7 @@ class Gateway:
         await self._keeper.close(give_up - monotonic())
         await self.services.work.close()
         await self.events.close()
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        await self._chores.stop()
         await asyncio.gather(*map(close_backend, self.backends.values()), self.services.budgets.close())
         await self.recorder.close()
         await self.cluster.close()

@@ -15,6 +15,7 @@ from .config.published import Revision, replaces
 from .config.settings import Settings
 from .config.source import ConfigError, Fault
 from .core import jsontext
+from .core.waiting import within
 from .ledger.answers import timestamp
 from .snapshot import Snapshot
 
@@ -119,9 +120,7 @@ class Reloader:
                 if number != self._config.revision.number and not self._one_at_a_time.locked():
                     async with self._one_at_a_time:  # another process has published
                         self._activate(await self._prepare(await self._laid_over(None)))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_S):
-                    await self.published_elsewhere.wait()
+            await within(_POLL_S, self.published_elsewhere)
 
     def _paths(self) -> list[Path]:
         return [*filter(Path.is_file, [self._config.source.file.path]), *manifests(self._config)]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ..config.load import Config
 from ..core import jsontext
 from ..core.references import read_reference
+from ..core.tasks import Tasks
 from .board import EVERYONE, Board, CutOff
 from .hub import HubBoard
 from .local import LocalBoard
@@ -58,7 +59,7 @@ class Cluster:
         self._handlers: dict[str, list[Callable[[Any], Any]]] = {}
         self._asked: dict[str, asyncio.Future[Any]] = {}
         self._polled: dict[str, asyncio.Queue[Any]] = {}
-        self._chores: set[asyncio.Task[None]] = set()
+        self._chores = Tasks()
 
     async def open(self) -> None:
         for board in self._boards:
@@ -67,10 +68,8 @@ class Cluster:
         self.board.on_return = lambda: self.soon(self._handle(RETURNED, None))
 
     async def close(self) -> None:
-        if self._chores:
-            await asyncio.wait(self._chores, timeout=1)
-        for chore in self._chores:
-            chore.cancel()
+        await self._chores.wait(1)
+        self._chores.cancel()
         await asyncio.gather(*(board.close() for board in self._boards))
 
     def soon(self, work: Coroutine[Any, Any, Any]) -> None:
@@ -84,8 +83,7 @@ class Cluster:
             except Exception:
                 log.exception("A notice between processes could not be handled")
 
-        self._chores.add(task := asyncio.create_task(attempt()))
-        task.add_done_callback(self._chores.discard)
+        self._chores.start(attempt())
 
     def on(self, topic: str, handler: Callable[[Any], Any]) -> None:
         """The handler, sync or async, takes a message. What it gives is the answer, if one was asked for."""

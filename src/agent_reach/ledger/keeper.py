@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ..core.tasks import Tasks
 from ..store.database import StoreUnavailable
 from .ledger import Ledger
 from .row import Row
@@ -23,9 +24,9 @@ class Keeper:
         self._ledger = ledger
         ledger.keep_trying = self.keep_trying
         self._look_up = look_up
-        self._work: set[asyncio.Task[Any]] = set()
-        self._watches: set[asyncio.Task[Any]] = set()
-        self._owed: set[asyncio.Task[None]] = set()  # to a store that is down
+        self._work = Tasks()
+        self._watches = Tasks()
+        self._owed = Tasks()  # to a store that is down
         self._sweeping = self._marking = False
         self._loop: asyncio.AbstractEventLoop | None = None
         # By twin: the notes being made that a caller has gone. Its next call must not overtake them.
@@ -40,14 +41,11 @@ class Keeper:
 
     def finish(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Runs work that a shutdown waits for."""
-        task = self.loop.create_task(work)
-        self._work.add(task)
-        task.add_done_callback(self._work.discard)
-        return task
+        return self._work.keep(self.loop.create_task(work))
 
     def watch(self, work: Coroutine[Any, Any, None]) -> None:
         """Runs work that a shutdown cancels."""
-        self.adopt(asyncio.create_task(work))
+        self._watches.start(work)
 
     def keep_trying(self, write: Callable[[], Awaitable[object]]) -> None:
         """Until the store is back."""
@@ -59,12 +57,10 @@ class Keeper:
                     return
                 await asyncio.sleep(_RETRY_S)
 
-        self._owed.add(task := asyncio.create_task(persist()))
-        task.add_done_callback(self._owed.discard)
+        self._owed.start(persist())
 
     def adopt(self, task: asyncio.Task[Any]) -> None:
-        self._watches.add(task)
-        task.add_done_callback(self._watches.discard)
+        self._watches.keep(task)
 
     def start(self) -> None:
         if not self._sweeping:
@@ -111,12 +107,8 @@ class Keeper:
             async with asyncio.timeout(timeout_s):
                 while self._work:
                     await asyncio.wait(self._work)
-        if self._owed:
-            await asyncio.wait(self._owed, timeout=min(timeout_s, 2 * _RETRY_S))
-        unfinished = [*self._work, *self._watches, *self._owed]
+        await self._owed.wait(min(timeout_s, 2 * _RETRY_S))
         idle = not (self._work or self._owed)
-        for task in unfinished:
-            task.cancel()
-        await asyncio.gather(*unfinished, return_exceptions=True)
+        await Tasks([*self._work, *self._watches, *self._owed]).stop()
         self._sweeping = self._marking = False
         await self._ledger.store.close(idle=idle)

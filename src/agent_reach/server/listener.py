@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..access.authenticator import Authenticator
 from ..config.settings import ServerSettings
 from ..core.caller import Caller
+from ..core.tasks import Tasks
 from ..gateway import Gateway
+from ..net.addresses import authority
 from .app import App
 from .connection import Connection, Connections
 from .tls import Certificate
@@ -58,13 +60,11 @@ async def listen(
             ssl_handshake_timeout=connections.timeout_s if certificate else None,
             backlog=_BACKLOG,
         )
-        upkeep = [
-            _sweep(connections, authenticator),
-            authenticator.keep_fresh(),
-        ]
-        chores = [
-            asyncio.create_task(job) for job in upkeep + ([certificate.keep_fresh()] if certificate else [])
-        ]
+        chores = Tasks()
+        chores.start(_sweep(connections, authenticator))
+        chores.start(authenticator.keep_fresh())
+        if certificate:
+            chores.start(certificate.keep_fresh())
         try:
             yield Listening(url, authenticator.key_file, grpc.address if grpc else None)
         finally:
@@ -77,9 +77,7 @@ async def listen(
             closing = connections.close(settings.shutdown_timeout_ms / 1000)
             await asyncio.gather(closing, *([grpc.close()] if grpc else []))
             await app.dashboard.close()
-            for chore in chores:
-                chore.cancel()
-            await asyncio.wait(chores)
+            await chores.stop()
 
 
 async def _listen_for_grpc(
@@ -120,7 +118,7 @@ async def _check(client: Connection, authenticator: Authenticator) -> None:
 def url_of(listener: socket.socket, host: str, settings: ServerSettings) -> str:
     shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     scheme = "https" if settings.tls else "http"
-    return f"{scheme}://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+    return f"{scheme}://{authority(shown, listener.getsockname()[1])}"
 
 
 def bind(host: str, port: int) -> socket.socket:

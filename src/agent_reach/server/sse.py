@@ -1,13 +1,13 @@
 """A call's chunks as server-sent events."""
 
 import asyncio
-from contextlib import suppress
 
 from ..core.chunks import InvocationChunk, Sink
 from ..core.handler import Handler
 from ..core.jsontext import encode
 from ..core.request import InvocationRequest
 from ..core.streams import stream_into
+from ..core.waiting import within
 from .exchange import Exchange, Reply, answer
 
 _HEADERS = [
@@ -63,9 +63,7 @@ class EventWriter:
             await exchange.connection.write(exchange, body or b":\n\n", last=not more)
             if not more:
                 return
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_KEEP_ALIVE_S):
-                    await self._ready.wait()
+            await within(_KEEP_ALIVE_S, self._ready)
 
 
 async def stream_call(invoke: Handler, request: InvocationRequest, exchange: Exchange) -> Reply | None:

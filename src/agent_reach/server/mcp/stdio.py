@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from ...adapters.mcp import protocol
 from ...adapters.mcp.protocol import RpcError
 from ...core.peer import Json
+from ...core.tasks import Tasks
 from ...gateway import Gateway
 from ...net.lines import Lines
 from . import requests
@@ -28,7 +29,7 @@ class StdioServer:
         self._client.mode = mode
         self._client.session_id = gateway.sessions.new_id()
         self._output: SimpleQueue[bytes | None] = SimpleQueue()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._stopping = asyncio.Event()
 
     async def run(self) -> None:
@@ -41,10 +42,8 @@ class StdioServer:
             await self._stopping.wait()
         self._service.close()
         self._client.leave()
-        if self._tasks:
-            timeout_s = self._gateway.config.settings.server.shutdown_timeout_ms / 1000
-            for task in (await asyncio.wait(self._tasks, timeout=timeout_s))[1]:
-                task.cancel()
+        await self._tasks.wait(self._gateway.config.settings.server.shutdown_timeout_ms / 1000)
+        self._tasks.cancel()
         self._output.put(None)
         await asyncio.to_thread(writer.join)
 
@@ -70,9 +69,7 @@ class StdioServer:
             # Behind the requests already read, which it may cancel.
             asyncio.get_running_loop().call_soon(client.hear, message)
             return
-        task = asyncio.create_task(self._answer(message))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(self._answer(message))
 
     async def _answer(self, message: Json) -> None:
         version = requests.declared_version(message)
