@@ -15,8 +15,8 @@ from .config.published import Revision, replaces
 from .config.settings import Settings
 from .config.source import ConfigError, Fault
 from .core import jsontext
+from .core.clock import timestamp
 from .core.waiting import within
-from .ledger.answers import timestamp
 from .snapshot import Snapshot
 
 log = logging.getLogger("agent_reach")

@@ -75,9 +75,8 @@ class Snapshot:
             if spec.backend in self.backends:
                 yield Tool(spec, source, self.backends[spec.backend])
                 continue
-            if (
-                spec.backend not in self.config.backends and spec.enabled
-            ):  # else it is down, or the backend's own fault is reported
+            # A tool that is taken down needs no backend, and a faulty backend is reported by itself.
+            if spec.backend not in self.config.backends and spec.enabled:
                 problem = (
                     f"There is no backend {spec.backend!r}." if spec.backend else "`backend` is missing."
                 )

@@ -11,8 +11,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
+from ..core.clock import timestamp
 from ..core.response import InvocationResponse
-from ..ledger.answers import timestamp
 from ..store.database import Connection, StoreUnavailable
 from ..store.store import Store
 

@@ -10,6 +10,7 @@ from msgspec import UNSET
 from ..config.source import SpecError
 from ..core.caller import Caller
 from ..core.calls import stamped
+from ..core.clock import timestamp
 from ..core.response import CallRecord, Event, InvocationResponse, failure
 from ..ledger import answers
 from ..ledger.identity import key_digest
@@ -56,9 +57,8 @@ class CallViews:
         if row is None or (row.caller, row.user) != (caller.name, user) or (tool and tool.refusal(caller)):
             return not_found()
         record = await self._record(row)
-        if (
-            tool is None and not record.served_by
-        ):  # without the tool, nothing says which fields its caller may see
+        if tool is None and not record.served_by:
+            # Without the tool, nothing says which fields its caller may see.
             record.payload = None
         if row.undelivered and row.state not in RUNNING:
             await self._ledger.set_delivered(row, True)
@@ -143,7 +143,7 @@ class CallViews:
         answer = await self._answer(row)
         record = CallRecord(
             **{name: getattr(answer, name) for name in InvocationResponse.__struct_fields__},
-            timeline=[Event(answers.timestamp(at), what) for at, what in row.timeline()],
+            timeline=[Event(timestamp(at), what) for at, what in row.timeline()],
         )
         if for_operator:
             record.call_id, record.caller, record.user = row.id, row.caller, row.user

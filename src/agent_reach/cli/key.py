@@ -15,15 +15,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
 
 def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", text)):
+    if not (seconds := common.seconds_in(text)):
         raise click.BadParameter("Write a time such as 30s, 15m, 12h or 90d.")
-    return int(match[1]) * _UNITS[match[2]]
+    return seconds
 
 
 expires_option = click.option(
@@ -80,7 +78,7 @@ def create(
 @common.json_option
 def list_keys(ended: bool, config: str | None, as_json: bool) -> None:
     """List the keys, without their values."""
-    from ..ledger.answers import timestamp
+    from ..core.clock import timestamp
 
     async def read(store: "KeyStore") -> "KeyStore":
         await store.refresh()

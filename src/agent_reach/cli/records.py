@@ -1,6 +1,5 @@
 """`calls` and `stats`: what agents did."""
 
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -12,7 +11,6 @@ from .review import print_calls
 
 _STATUSES = ["succeeded", "degraded", "pending", "failed", "unknown", "cancelled"]
 _LEDGER_STATUSES = ["pending", "unknown", "review", "running", "succeeded", "failed"]
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _FACTS = (
     *("at", "call_id", "trace_id", "parent_id", "correlation_id", "tool", "version", "caller", "user"),
     *("session_id", "model", "intent", "status", "status_now", "side_effect", "code", "message", "served_by"),
@@ -20,15 +18,10 @@ _FACTS = (
 )
 
 
-def _seconds(text: str) -> int | None:
-    found = re.fullmatch(r"(\d{1,5})([smhd])", text)
-    return int(found[1]) * _UNITS_S[found[2]] if found else None
-
-
 def _moment(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
     if not text:
         return None
-    if (ago := _seconds(text)) is not None:
+    if (ago := common.seconds_in(text)) is not None:
         return (datetime.now(UTC) - timedelta(seconds=ago)).isoformat()
     try:
         return datetime.fromisoformat(text).isoformat()
@@ -37,7 +30,7 @@ def _moment(context: click.Context, option: click.Parameter, text: str | None) -
 
 
 def _window(context: click.Context, option: click.Parameter, text: str) -> int:
-    if not 60 <= (seconds := _seconds(text) or 0) <= 90 * _UNITS_S["d"]:
+    if not 60 <= (seconds := common.seconds_in(text) or 0) <= 90 * 86_400:
         raise click.BadParameter("Give a length of time from 1m to 90d, such as 24h.")
     return seconds
 

@@ -36,8 +36,7 @@ def search(
     if as_json:
         common.print_json(found)
         return
-    for warning in found.get("warnings", ()):
-        click.echo(f"warning: {common.printable(warning)}", err=True)
+    common.warn(found.get("warnings", ()))
     rows = [
         [f"{tool['score']:.2f}", tool["name"], tool["effect"], tool["description"].partition("\n")[0][:80]]
         for tool in found["tools"]

@@ -63,7 +63,7 @@ def _piped() -> str:
 @common.json_option
 def list_secrets(config: str | None, as_json: bool) -> None:
     """List the paths of the secrets. No command shows a value."""
-    from ..ledger.answers import timestamp
+    from ..core.clock import timestamp
 
     listed = _with_vault(config, lambda outbound: outbound.vault.listing())
     rows = [(path, timestamp(updated) if updated else None) for path, updated in listed]

@@ -51,9 +51,8 @@ def _edits(content: bytes, suffix: str, backends: dict[str, Any], after: Any) ->
     encoding = json.detect_encoding(content)
     text = content.decode(encoding)
     if text.lstrip().startswith("{") or (not text.strip() and suffix == ".json"):
-        if not re.search(
-            r"(?:^|\s)(?:#|//|/\*)", re.sub(r'"(?:[^"\\]|\\.)*"', "", text)
-        ):  # no comment to lose
+        has_comment = re.search(r"(?:^|\s)(?:#|//|/\*)", re.sub(r'"(?:[^"\\]|\\.)*"', "", text))
+        if not has_comment:
             yield msgspec.json.format(encode(after)) + b"\n"
         return
     newline = "\r\n" if "\r\n" in text else "\n"

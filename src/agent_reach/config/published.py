@@ -14,7 +14,7 @@ from typing import Any, Literal
 import msgspec
 
 from ..core.jsontext import encode
-from ..core.state import make_state_dir
+from ..core.state import create_whole, make_state_dir
 from ..store.database import StoreUnavailable, pending
 from ..store.store import Store
 from .settings import Count, Section
@@ -61,15 +61,7 @@ class Published:
         """False if another process has just taken this number."""
         make_state_dir(self._folder.parent)
         self._folder.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self._folder) as draft:
-            draft.write(revision.as_file())
-            draft.flush()
-            os.fsync(draft.fileno())
-            try:
-                os.link(draft.name, self.path(revision.number))
-            except FileExistsError:
-                return False
-        return True
+        return create_whole(self.path(revision.number), revision.as_file())
 
     def as_databases(self) -> dict[str, sqlite3.Connection]:
         """In the form that a move into PostgreSQL takes."""

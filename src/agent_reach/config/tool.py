@@ -273,8 +273,8 @@ class ToolSpec(ToolKeys, kw_only=True):
     """Any text without spaces or slashes."""
 
     @property
-    def defers_writes(self) -> bool:
-        return any(getattr(entry, "tool", entry) == DEFERRED_SYNC for entry in self.fallback)
+    def substitutes(self) -> list[str]:
+        return [entry if isinstance(entry, str) else entry.tool for entry in self.fallback]
 
 
 def is_sensitive(schema: dict[str, Any]) -> bool:

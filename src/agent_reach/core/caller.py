@@ -17,9 +17,8 @@ class Caller:
         self.name = name
         self.family = name  # callers of one family are guarded against each other's twin writes
         self._set_in = set_in or f"callers.{name}."
-        self.cleared: dict[
-            str, object
-        ] = {}  # the scopes of each tool that it passed for: its rights never change
+        # The scopes of each tool that it has passed for. Its rights never change.
+        self.cleared: dict[str, object] = {}
         self._holds = wildcards(scopes).fullmatch
         self._lists = wildcards(["*"] if tools is None else tools).fullmatch
 

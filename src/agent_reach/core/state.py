@@ -29,16 +29,24 @@ def new_key() -> str:
     return f"ar_{secrets.token_urlsafe(32)}"
 
 
+def create_whole(path: Path, content: bytes) -> bool:
+    """Nobody ever sees a part of the file. False if another process has made it first."""
+    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+        try:
+            os.link(draft.name, path)
+        except FileExistsError:
+            return False
+    return True
+
+
 def ensure_key(path: Path) -> str:
     """The key in this file, made first if there is none. Processes that start together get the same one."""
     if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=make_state_dir(path.parent)) as draft:
-            print(new_key(), file=draft, flush=True)
-            os.fsync(draft.fileno())
-            try:  # noqa: SIM105
-                os.link(draft.name, path)
-            except FileExistsError:
-                pass
+        make_state_dir(path.parent)
+        create_whole(path, f"{new_key()}\n".encode())
     if key := read_key(path):
         return key
     raise OSError(f"{path} is empty or can't be read. Delete it, and a new key is made.")

@@ -13,9 +13,9 @@ from ..config.source import SpecError
 from ..core import jsontext
 from ..core.caller import wildcards
 from ..core.calls import stamped
+from ..core.clock import timestamp
 from ..core.event_types import OWN, is_type
 from ..core.response import CallFailed, failure
-from ..ledger.answers import timestamp
 from ..ledger.identity import digest
 
 _is_generated = re.compile(r"[0-9a-f]{32}").fullmatch

@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 from ..calls import Decision
 from ..config.settings import EventSettings
 from ..core import jsontext
+from ..core.clock import timestamp
 from ..core.nearest import did_you_mean
-from ..ledger.answers import timestamp
 from ..pipeline.stage import Services
 from ..work.item import Item
 from ..work.row import NEVER

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from ..adapters.base import Adapter
+from ..core.clock import timestamp
 from ..core.event_types import OWN
 from ..core.response import CallFailed
-from ..ledger.answers import timestamp
 from ..ledger.row import Row
 from ..pipeline.stage import Services
 from ..registry.registry import Registry

@@ -82,7 +82,7 @@ class Checker:
         for unused in (key for key in call.optional if key not in call.arguments):
             source.at("optional").fault(f"{unused!r} is not among these `arguments`. Remove it.")
         if tool is None and name not in self._registry.disabled:
-            hint = did_you_mean(name, (other.name for other in self._registry.tools))
+            hint = self._registry.hint(name)
             place = source.at("tool")
             (place.fault if self._strict else place.warn)(f"There is no tool {name!r}.{hint}")
         elif tool and tool.built_in:

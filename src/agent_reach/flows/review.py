@@ -6,8 +6,8 @@ from msgspec import Meta, Struct, json
 
 from ..calls import Decision
 from ..core.calls import declined
+from ..core.clock import timestamp
 from ..core.response import CallError, Event, SideEffect, Status
-from ..ledger.answers import timestamp
 from ..ledger.row import NEVER
 from ..pipeline.stage import Services
 from ..redaction.marks import Marks

@@ -3,11 +3,9 @@
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.json import Decoder
 
 from ..config.flow import StepSpec
 from ..config.tool import Compensation
-from ..core.jsontext import exact_number
 from ..core.response import CallError, SideEffect
 from ..redaction.marks import Mark, Marks
 
@@ -91,6 +89,3 @@ class Run(Struct, kw_only=True, omit_defaults=True):
                 if undo.state in (*OPEN, "failed"):
                     return step, undo
         return None
-
-
-decode_run = Decoder(Run, float_hook=exact_number).decode

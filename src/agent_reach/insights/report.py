@@ -5,7 +5,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from ..ledger.answers import timestamp
+from ..core.clock import timestamp
 from ..registry.registry import Registry
 from ..telemetry.records import Records, query_of
 from ..telemetry.rollups import DAY_S, Window

@@ -35,9 +35,7 @@ class Following:
     def __init__(self, services: Services) -> None:
         self._services, self._ledger = services, services.ledger
         self._compiled: WeakKeyDictionary[Tool, Rules] = WeakKeyDictionary()
-        self.polls = services.work.register(
-            POLL, Poll, self._poll, concurrency=services.enrolment.settings.concurrency
-        )
+        services.work.register(POLL, Poll, self._poll, concurrency=services.enrolment.settings.concurrency)
 
     def _rules(self, row: Row) -> tuple[Tool, Rules] | None:
         tool = self._services.registry().revision_of(row.tool, row.revision)
@@ -118,9 +116,7 @@ class Following:
             return failure("backend_unavailable", "The backend has no instance.", retryable=True)
         request = InvocationRequest(
             tool=tool.name,
-            caller=Caller(
-                row.caller, []
-            ),  # names the account. What was sent is followed whatever its rights.
+            caller=Caller(row.caller, []),  # names the account; what was sent is followed whatever its rights
             user=row.user,
             call_id=row.id,
             acceptance=asked,

@@ -6,6 +6,7 @@ from msgspec import UNSET
 
 from ..calls import Calls
 from ..config.load import Config
+from ..core.clock import timestamp
 from ..core.jsontext import encode
 from ..core.response import CallRecord
 from ..credentials.outbound import Outbound
@@ -42,7 +43,7 @@ class Notifying:
         if not isinstance(record, CallRecord):
             return later(1)
         record.arguments = UNSET
-        event = {"type": f"call.{record.status}", "timestamp": answers.timestamp(row.updated), "data": record}
+        event = {"type": f"call.{record.status}", "timestamp": timestamp(row.updated), "data": record}
         problem = await self.webhooks[name].post(f"{row.id}-{record.status}", encode(event))
         if problem and item.attempts < self._settings[name].max_retries:
             return retry(backoff(item.attempts, self._settings[name].backoff_ms / 1000, _LONGEST_PAUSE_S))

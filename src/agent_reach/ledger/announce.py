@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from ..config.load import Config
 from ..config.settings import EmailSettings
+from ..core.clock import timestamp
 from ..core.jsontext import encode
 from ..credentials.outbound import Outbound, checked_url
 from ..credentials.secrets import Secret, SecretUnavailable
 from ..net.addresses import Origin, canonical_host
 from ..net.fetch import fetch
 from ..net.message import TransportFailure, is_loopback
-from .answers import timestamp
 from .row import Row
 
 log = logging.getLogger("agent_reach")

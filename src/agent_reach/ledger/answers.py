@@ -1,18 +1,14 @@
 """What a caller is told about a call that is in the ledger."""
 
 import re
-from datetime import UTC, datetime
 
 from ..core import verdicts
+from ..core.clock import timestamp
 from ..core.response import InvocationResponse, failure
 from .row import Row
 
 _TELL = " Tell the user that the outcome is unknown."
 _ADVICE = re.compile(rf'({_TELL})? To check later, call get_call with call_id "\w+"\.')
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def how_to_check(call_id: str) -> str:

@@ -2,8 +2,9 @@
 
 from typing import Any, Literal
 
+from ..core.clock import timestamp
 from ..core.response import InvocationResponse, SideEffect, failure
-from .answers import checkable, timestamp
+from .answers import checkable
 from .row import Row
 
 Phase = Literal["queued", "running", "accepted"]

@@ -36,9 +36,7 @@ class Ledger:
         self.clock = clock
         self.steps = Steps(settings)
         self.is_served: Callable[[Row], bool] = lambda row: True  # whether its tool's revision still is
-        self.present: Callable[[Row], Awaitable[InvocationResponse]] = (
-            _unshaped  # a row's answer, for its caller
-        )
+        self.present: Callable[[Row], Awaitable[InvocationResponse]] = _unshaped  # for the row's caller
         self.ask_backend: Callable[[Row], Awaitable[Row]] | None = None  # how an open row stands
         self.changes = Changes()  # of rows, by id
         # Each hears a row before and after a change that this process has stored. None may raise.

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 from ..access.budgets import period_end
+from ..core.clock import timestamp
 from ..core.handler import Handler
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
@@ -32,7 +33,7 @@ def stage(tool: Tool, services: Services) -> Stage | None:
                 renewal = period_end(budget.period, time.time())
                 message = (
                     f"{tool.name} costs {cost:g}, more than is left of this caller's {budget.amount:g} for "
-                    f"the {budget.period}. Nothing was sent. It renews at {answers.timestamp(renewal)}."
+                    f"the {budget.period}. Nothing was sent. It renews at {timestamp(renewal)}."
                 )
                 return failure("budget_exceeded", message, retry_after_ms=int((renewal - time.time()) * 1000))
             response = await inner(request)

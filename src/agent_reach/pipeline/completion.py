@@ -11,7 +11,6 @@ from ..config.tool import Completion, FollowUp
 from ..core import jsontext, trace, verdicts
 from ..core.acceptance import ACCEPTED, Acceptance
 from ..core.handler import Handler
-from ..core.nearest import did_you_mean
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger import answers, jobs
@@ -192,9 +191,7 @@ def check_completion(tool: Tool, registry: Registry, *, strict: bool) -> None:
             continue
         problem = not_a_read(call.tool, registry) if key == "poll" else None
         if registry.find(call.tool) is None:
-            problem = (
-                f"There is no tool {call.tool!r}.{did_you_mean(call.tool, (t.name for t in registry.tools))}"
-            )
+            problem = f"There is no tool {call.tool!r}.{registry.hint(call.tool)}"
         if problem:
             source = tool.source.at("completion", key, "tool")
             (source.fault if strict else source.warn)(problem)

@@ -57,9 +57,8 @@ def stage(tool: Tool, services: Services) -> Stage:
                     error, backend.outbound, backend.oauth, (request.caller.name, request.user)
                 )
             if verdict.ok:
-                if (
-                    request.acceptance and request.acceptance.status == ACCEPTED
-                ):  # there is no result to judge
+                if request.acceptance and request.acceptance.status == ACCEPTED:
+                    # There is no result to judge.
                     return verdict
                 return judge(verdict, indicator) if indicator and not tool.streams else verdict
             is_unreadable = verdict.side_effect == "applied" and not verdicts.is_relayed(verdict)

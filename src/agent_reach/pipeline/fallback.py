@@ -4,7 +4,6 @@ from ..config.policy import LOCAL_CACHE, MANUAL_REVIEW
 from ..config.source import SpecError, under
 from ..config.tool import DEFERRED_SYNC
 from ..core.handler import Handler
-from ..core.nearest import did_you_mean
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..mapping.template import check_names
@@ -82,13 +81,13 @@ def check_fallbacks(registry: Registry, *, strict: bool) -> None:
     cleared: set[Tool] = set()
 
     def walk(tool: Tool, chain: list[Tool]) -> None:
-        for index, entry in enumerate(tool.spec.fallback):
-            name, source = entry if isinstance(entry, str) else entry.tool, tool.source.at("fallback", index)
+        for index, name in enumerate(tool.spec.substitutes):
+            source = tool.source.at("fallback", index)
             substitute = registry.find(name)
             if name in (MANUAL_REVIEW, DEFERRED_SYNC) or name in registry.disabled:
                 continue
             if substitute is None:
-                hint = did_you_mean(name, (other.name for other in registry.tools))
+                hint = registry.hint(name)
                 (source.fault if strict else source.warn)(f"{_unfit(tool, name, None)}{hint}")
             elif problem := _unfit(tool, name, substitute):
                 source.fault(problem)

@@ -8,19 +8,16 @@ from ..config.source import under
 from ..config.tool import Lookup
 from ..core import verdicts
 from ..core.caller import Caller
-from ..core.nearest import did_you_mean
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger.origin import continued
 from ..ledger.row import Row
 from ..mapping.condition import Condition, Undecidable
 from ..mapping.template import Template, check_names
-from ..redaction.answers import Redaction
-from ..redaction.marks import Marks
 from ..registry.registry import Registry
 from ..registry.tool import Tool
 from ..store.database import StoreUnavailable
-from .redact import redacted
+from .redact import redacted_later
 from .stage import Services
 
 
@@ -59,7 +56,7 @@ class DeclaredRead:
 class Reconciler:
     def __init__(self, tool: Tool, services: Services) -> None:
         assert tool.spec.reconcile is not None
-        self._tool, self._sealer = tool, services.sealer
+        self._tool, self._services = tool, services
         with under("reconcile"):
             self._read = DeclaredRead(tool.spec.reconcile, services)
 
@@ -69,7 +66,7 @@ class Reconciler:
         """A success if the effect is found. Not finding it proves nothing: the write may yet land."""
         given = None
         with suppress(StoreUnavailable):
-            given = await self._sealer.real_arguments(row)
+            given = await self._services.sealer.real_arguments(row)
         if given is None:
             return None
         origin = continued(row)
@@ -85,12 +82,7 @@ class Reconciler:
         found.warnings.append(
             f"The backend's reply was lost, but {answer.tool} found the effect. This is its data."
         )
-        marks = (
-            self._tool.marks.joined(Marks.masked_in(row.given_arguments()))
-            if row.sealed
-            else self._tool.marks
-        )
-        return await redacted(Redaction(marks, given), found) if marks else found
+        return await redacted_later(self._services, self._tool, row, found)
 
 
 def check_lookups(tool: Tool, registry: Registry, *, strict: bool) -> None:
@@ -106,7 +98,7 @@ def check_lookups(tool: Tool, registry: Registry, *, strict: bool) -> None:
 def not_a_read(name: str, registry: Registry) -> str | None:
     tool = registry.find(name)
     if tool is None:
-        hint = did_you_mean(name, (other.name for other in registry.tools))
+        hint = registry.hint(name)
         return f"There is no tool {name!r} to look up with.{hint}"
     return (
         f"{name} can't be a lookup: that must be a read that needs no approval and is no job."

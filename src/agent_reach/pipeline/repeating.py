@@ -36,7 +36,6 @@ async def check_repeat(
 
 def _was_passed_to(tool: Tool, services: Services, row: Row, request: InvocationRequest) -> bool:
     """Whether it is this caller's call of a tool that this one passes calls on to."""
-    substitutes = (entry if isinstance(entry, str) else entry.tool for entry in tool.spec.fallback)
-    targets = request.route.tools if request.route else map(services.registry().find, substitutes)
+    targets = request.route.tools if request.route else map(services.registry().find, tool.spec.substitutes)
     owned = (row.caller, row.user) == (request.caller.name, request.user)
     return owned and any(target and target.name == row.tool for target in targets)

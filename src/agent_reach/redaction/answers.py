@@ -45,7 +45,7 @@ class Redaction:
         if error := response.error:
             error.message = self.text(error.message)
             error.details = {
-                key: value if type(value) is int else self._failure(value)  # such as an HTTP status
+                key: value if type(value) is int else self.value(value)  # such as an HTTP status
                 for key, value in error.details.items()
             }
         payload, original = response.payload, response.original
@@ -84,17 +84,15 @@ class Redaction:
             joined.remember(value)
         return joined
 
-    def value(self, value: Any) -> Any:
-        return self._failure(value)
-
     def text(self, text: str) -> str:
-        return str(self._failure(text))
+        return str(self.value(text))
 
     def texts_in(self, value: Any) -> Any:
         """For a value whose keys are not the tool's fields."""
         return _each_text(value, self.text, set())
 
-    def _failure(self, value: Any) -> Any:
+    def value(self, value: Any) -> Any:
+        """As strictly as an error is cleaned."""
         try:
             return self._clean(value, as_words=True)
         except _TooMany:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from ..config.source import Source
 from ..core.caller import Caller
-from ..core.nearest import ranked
+from ..core.nearest import did_you_mean, ranked
 from ..core.request import InvocationRequest
 from ..ledger.identity import digest
 from .names import check_name
@@ -77,6 +77,10 @@ class Registry:
         return [
             listed(tool, caller) if tool.canaries else tool for tool in self.tools if not tool.refusal(caller)
         ]
+
+    def hint(self, name: str) -> str:
+        """For an operator who has mistyped a name."""
+        return did_you_mean(name, (tool.name for tool in self.tools))
 
     def suggest(self, name: str, caller: Caller) -> list[Tool]:
         """The nearest tools that this caller may use."""

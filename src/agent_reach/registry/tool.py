@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from ..adapters.base import Adapter
 from ..config.source import Source, SpecError, under
-from ..config.tool import JsonSchema, ToolSpec
+from ..config.tool import DEFERRED_SYNC, JsonSchema, ToolSpec
 from ..core.caller import Caller
 from ..core.handler import Effect
 from ..core.request import InvocationRequest
@@ -73,7 +73,7 @@ class Tool:
 
     def _allow_for_jobs(self) -> None:
         spec = self.spec
-        self.outlives_request = bool(spec.background or spec.completion or spec.defers_writes)
+        self.outlives_request = bool(spec.background or spec.completion or DEFERRED_SYNC in spec.substitutes)
         self.ledgered |= bool(spec.background or spec.completion)
         if spec.background and not spec.timeout_ms:  # nobody is kept waiting
             self.timeout_ms = max(self.timeout_ms, _JOB_TIMEOUT_MS)
@@ -179,9 +179,7 @@ class Tool:
         if not self.takes_repeat_of or not isinstance(fields := schema.get("properties", {}), dict):
             return schema
         with suppress(AttributeError, TypeError):  # a backend's malformed schema is reported at its call
-            if (
-                not fields and not Outline([schema], schema).closed
-            ):  # one listed field would make it look closed
+            if not fields and not Outline([schema], schema).closed:  # or one field would seem to close it
                 schema = {"additionalProperties": True} | schema
         return schema | {"properties": fields | _REPEAT_OF}
 

@@ -130,10 +130,8 @@ class Route:
             if down[:1] == [tool.name]:
                 target = next(target for target in owner.chain if target.name == name)
                 return await self._handover.review(tool, self._arguments(owner, target, tool))
-        if not outages and (
-            failures or (self._barred and not self._tools)
-        ):  # a person is no way around a refusal
-            return None
+        if not outages and (failures or (self._barred and not self._tools)):
+            return None  # a person is no way around a refusal
         return await self._handover.review(None, self._request.arguments)
 
     def _arguments(self, policy: Policy, target: Target, tool: Tool) -> Any:

@@ -5,7 +5,7 @@ import logging
 import sys
 
 from ..config.settings import LogSettings
-from ..ledger.answers import timestamp
+from ..core.clock import timestamp
 from .record import Record
 
 _calls = logging.getLogger("agent_reach.calls")

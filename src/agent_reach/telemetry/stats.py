@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..core.clock import timestamp
 from ..core.codes import CODES
 from ..core.jsontext import decode
-from ..ledger.answers import timestamp
 from .figures import Figures, Tally, percentile
 from .record import OK
 from .rollups import Rollup, Window

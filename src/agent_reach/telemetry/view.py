@@ -2,9 +2,9 @@
 
 from msgspec.structs import asdict
 
+from ..core.clock import timestamp
 from ..core.codes import CODES
 from ..core.response import CallError, CallRecord, Event
-from ..ledger.answers import timestamp
 from .record import OK, Attempt, Record, started_ms
 
 

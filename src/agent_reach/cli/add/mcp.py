@@ -105,8 +105,7 @@ def mcp(
         added = [{"backend": name, "tools": names} for name, names in tools.items()]
         common.print_json({"backends": added, "secrets_moved": list(keeper.moved), "warnings": warnings})
         return
-    for warning in warnings:
-        click.echo(f"warning: {common.printable(warning)}", err=True)
+    common.warn(warnings)
     for name, names in tools.items():
         count = (
             "its tools are not known yet"

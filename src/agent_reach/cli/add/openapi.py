@@ -80,8 +80,7 @@ def openapi(
     if as_json:
         common.print_json({"backend": name, "url": server, "tools": tools, "warnings": warnings})
         return
-    for warning in warnings:
-        click.echo(f"warning: {common.printable(warning)}", err=True)
+    common.warn(warnings)
     click.echo(
         common.printable(f"Added {name} to {path}: {len(tools):,} tool{'s' * (len(tools) != 1)} at {server}")
     )
