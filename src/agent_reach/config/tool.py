@@ -273,6 +273,10 @@ class ToolSpec(ToolKeys, kw_only=True):
     """Any text without spaces or slashes."""
 
     @property
+    def defers_writes(self) -> bool:
+        return DEFERRED_SYNC in self.substitutes
+
+    @property
     def substitutes(self) -> list[str]:
         return [entry if isinstance(entry, str) else entry.tool for entry in self.fallback]
 

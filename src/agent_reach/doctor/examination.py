@@ -7,7 +7,7 @@ from ..config.source import Fault
 from ..core.caller import LOCAL
 from ..core.response import CallFailed
 from ..gateway import Gateway
-from ..health import ROLL_UP
+from ..gateway.health import ROLL_UP
 from ..telemetry.records import query_of
 from . import duplicates, instances, loops, names, stale, timeouts
 from .backends import check_backend

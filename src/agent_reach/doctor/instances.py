@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from itertools import takewhile
 
 from ..adapters.base import Adapter
-from ..health import instances_of_node
+from ..gateway.health import instances_of_node
 from ..telemetry.record import Attempt, Record
 from .case import Case, attempts_of, ids
 from .finding import Finding, Level, counted

@@ -36,34 +36,45 @@ from .enrolment import Enrolment
 LARGE_BYTES = 64 * 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Services:
-    limits: Limits
-    callers: Callers
-    results: ResultStore
-    ledger: Ledger
-    keeper: Keeper
-    sealer: Sealer
-    work: WorkQueue
-    enrolment: Enrolment
-    announcer: Announcer
-    audit: AuditLog
+    """One gateway's, made by `gateway/assembly.py`. A snapshot's copy differs only in its `rules`."""
+
+    # What is served.
     registry: Callable[[], Registry]  # as it is now
     invoke: Handler  # the entrance to any tool's path
     invoke_tool: Callable[[Tool, InvocationRequest], Awaitable[InvocationResponse]]  # and to one version's
+    rules: Sequence[Rule] = ()
+
+    # Who may do what.
+    limits: Limits
+    callers: Callers
+    budgets: Budgets
+    audit: AuditLog
+
+    # Writes, and calls that outlive their requests.
+    ledger: Ledger
+    keeper: Keeper
+    sealer: Sealer
+    announcer: Announcer
+    work: WorkQueue
+    enrolment: Enrolment
+
+    # What is on the board, and could be lost.
     cluster: Cluster
     cache: ReadCache
+    results: ResultStore
     sessions: Sessions
-    budgets: Budgets
+    buckets: dict[tuple[str, float, int | None], TokenBucket] = field(default_factory=dict)  # of tools
+
+    # How calls have gone.
     recorder: Recorder
     records: Records
-    rules: Sequence[Rule] = ()
     on_trip: list[Callable[[Adapter, Instance], None]] = field(default_factory=list)  # of a breaker
     # By a tool's revision, for weighing a policy's targets.
     policy_tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(lambda: Track(100)))
     # How each step of a fallback or a policy ended: by the call, the target and the code or status.
     counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)
-    buckets: dict[tuple[str, float, int | None], TokenBucket] = field(default_factory=dict)  # of tools
 
 
 class Stage(NamedTuple):

@@ -1,12 +1,15 @@
-"""Why a tool is missing, where its backend knows. A caller with no right there learns nothing."""
+"""Why no tool has a name. A caller learns nothing of a backend where it has no right."""
 
+import asyncio
 from collections.abc import Iterable
 
 from ..adapters.base import Adapter
 from ..core.caller import Caller
+from ..core.jsontext import excerpt
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from .names import wire_name
+from .registry import Registry
 
 
 def may_use(caller: Caller, backend: Adapter) -> bool:
@@ -14,6 +17,7 @@ def may_use(caller: Caller, backend: Adapter) -> bool:
 
 
 def absence(backends: Iterable[Adapter], request: InvocationRequest) -> InvocationResponse | None:
+    """Where a backend knows why."""
     name = request.tool
     for backend in (each for each in backends if may_use(request.caller, each)):
         for spec, *_ in backend.withheld:
@@ -29,3 +33,11 @@ def absence(backends: Iterable[Adapter], request: InvocationRequest) -> Invocati
             message = f"{backend.trouble} Its tools aren't known yet, so nothing was called."
             return failure("backend_unavailable", message, retryable=True)
     return None
+
+
+async def not_found(registry: Registry, request: InvocationRequest) -> InvocationResponse:
+    nearest = await asyncio.to_thread(registry.suggest, request.tool, request.caller)
+    names = [tool.name_for(request) for tool in nearest]
+    advice = f"Did you mean {' or '.join(names)}?" if names else "List the tools, and use an exact name."
+    message = f"No tool is named {excerpt(request.tool, 100)}, so nothing was called. {advice}"
+    return failure("tool_not_found", message, details={"suggestions": names})

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from ..adapters.base import Adapter
 from ..config.source import Source, SpecError, under
-from ..config.tool import DEFERRED_SYNC, JsonSchema, ToolSpec
+from ..config.tool import JsonSchema, ToolSpec
 from ..core.caller import Caller
 from ..core.handler import Effect
 from ..core.request import InvocationRequest
@@ -73,7 +73,7 @@ class Tool:
 
     def _allow_for_jobs(self) -> None:
         spec = self.spec
-        self.outlives_request = bool(spec.background or spec.completion or DEFERRED_SYNC in spec.substitutes)
+        self.outlives_request = bool(spec.background or spec.completion or spec.defers_writes)
         self.ledgered |= bool(spec.background or spec.completion)
         if spec.background and not spec.timeout_ms:  # nobody is kept waiting
             self.timeout_ms = max(self.timeout_ms, _JOB_TIMEOUT_MS)

@@ -10,7 +10,7 @@ from ...core.calls import bad_request
 from ...core.jsontext import encode
 from ...core.response import CallFailed, decode_answer
 from ...gateway import Gateway
-from ...health import ROLL_UP
+from ...gateway.health import ROLL_UP
 from ..audit import Auditor
 from ..exchange import Exchange
 from ..routes import Route

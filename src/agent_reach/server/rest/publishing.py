@@ -16,7 +16,7 @@ from ...core.jsontext import encode
 from ...core.nearest import did_you_mean
 from ...core.response import CallFailed
 from ...gateway import Gateway
-from ...health import ROLL_UP
+from ...gateway.health import ROLL_UP
 from ...insights.canaries import compare
 from ...store.database import InDoubt, StoreUnavailable
 from ...telemetry.figures import Figures

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ....doctor.examination import examine
-from ....health import instances_of_node
+from ....gateway.health import instances_of_node
 from ..visit import Page, Visit
 
 

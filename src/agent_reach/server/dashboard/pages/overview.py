@@ -1,7 +1,7 @@
 """The pages of figures: the overview, the insights and the graph."""
 
 from ....core.codes import CODES
-from ....health import instances_of_node
+from ....gateway.health import instances_of_node
 from ....insights.canaries import compare
 from ....telemetry.stats import Stats
 from ..graph import HEIGHT, WIDTH, draw

@@ -4,22 +4,22 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .adapters import create_adapter
-from .adapters.base import Adapter
-from .config.load import Config, DeclaredTool
-from .config.policy import LOCAL_CACHE
-from .core.caller import wildcards
-from .core.nearest import did_you_mean
-from .flows.checks import Checker
-from .flows.service import Flows
-from .pipeline import compose
-from .pipeline.completion import check_completion
-from .pipeline.fallback import check_fallbacks
-from .pipeline.lookups import check_lookups
-from .pipeline.stage import Services
-from .registry.rules import Rule
-from .registry.tool import Tool, compile_schema
-from .routing.router import Router
+from ..adapters import create_adapter
+from ..adapters.base import Adapter
+from ..config.load import Config, DeclaredTool
+from ..config.policy import LOCAL_CACHE
+from ..core.caller import wildcards
+from ..core.nearest import did_you_mean
+from ..flows.checks import Checker
+from ..flows.service import Flows
+from ..pipeline import compose
+from ..pipeline.completion import check_completion
+from ..pipeline.fallback import check_fallbacks
+from ..pipeline.lookups import check_lookups
+from ..pipeline.stage import Services
+from ..registry.rules import Rule
+from ..registry.tool import Tool, compile_schema
+from ..routing.router import Router
 
 
 class Snapshot:

@@ -10,13 +10,13 @@ from typing import Any
 
 import msgspec
 
-from .config.load import Config, load, manifests
-from .config.published import Revision, replaces
-from .config.settings import Settings
-from .config.source import ConfigError, Fault
-from .core import jsontext
-from .core.clock import timestamp
-from .core.waiting import within
+from ..config.load import Config, load, manifests
+from ..config.published import Revision, replaces
+from ..config.settings import Settings
+from ..config.source import ConfigError, Fault
+from ..core import jsontext
+from ..core.clock import timestamp
+from ..core.waiting import within
 from .snapshot import Snapshot
 
 log = logging.getLogger("agent_reach")

@@ -1,13 +1,19 @@
-"""The state of the backends, as far as a caller's tools depend on them."""
+"""The state of a gateway's modules, backends and instances."""
 
 from collections.abc import Iterable
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, convert
+from msgspec.structs import asdict
 
-from .adapters.base import Adapter
-from .cluster.cluster import Cluster
+from ..adapters.base import Adapter
+from ..cluster.cluster import Cluster
+from ..core.caller import Caller
+from ..registry.absence import may_use
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
 
 # Topics that each worker answers.
 INSTANCES = "instances"
@@ -42,6 +48,26 @@ async def instances_of_node(cluster: Cluster) -> dict[str, list[InstanceView]]:
             for new in instances:
                 known[new.id] = max(known.get(new.id, new), new, key=lambda i: _BY_GRAVITY.index(i.state))
     return {name: list(instances.values()) for name, instances in seen.items()}
+
+
+def health_for(gateway: "Runtime", caller: Caller) -> dict[str, Any]:
+    tools = gateway.registry.visible_to(caller)
+    backends = {tool.adapter for tool in tools if not tool.built_in and tool.adapter.sends}
+    # One that is down may not have listed tools that this caller could use.
+    backends.update(each for each in gateway.backends.values() if each.trouble and may_use(caller, each))
+    modules: dict[str, dict[str, Any]] = {
+        "registry": {"status": "stale" if gateway.reloader.faults else "ok", "tools": len(tools)},
+        "ledger": {"status": "ok" if gateway.services.ledger.store.working else "down"},
+        "dns": {"status": "ok", **asdict(gateway.outbound.network.resolver.figures)},
+        "search": gateway.finder.health(),
+        **gateway.recorder.health(),
+        **gateway.events.health(),
+        "backends": backend_health(backends),
+    }
+    if gateway.cluster.is_shared:
+        modules["cluster"] = gateway.cluster.health()
+    healthy = all(module["status"] == "ok" for module in modules.values())
+    return {"status": "ok" if healthy else "degraded", "modules": modules}
 
 
 def backend_health(backends: Iterable[Adapter]) -> dict[str, Any]:
