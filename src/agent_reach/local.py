@@ -15,7 +15,7 @@ from .config.load import Config, config_to_edit, load, of_functions
 from .config.source import ConfigError, Fault
 from .core.action import ActionSpec
 from .core.chunks import InvocationChunk
-from .core.request import CallKeywords
+from .core.options import CallKeywords
 from .core.response import InvocationResponse
 from .core.streams import Stream
 from .core.waiting import in_thread, result_of

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from ..core.request import Label
+from ..core.options import Label
 from ..ledger.row import State
 
 STATES: dict[str, tuple[State, ...]] = {

@@ -9,8 +9,8 @@ from typing import Any, Self, Unpack
 
 from ..core.action import ActionSpec
 from ..core.chunks import InvocationChunk
+from ..core.options import CallKeywords
 from ..core.parsing import ParseKeywords
-from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
 from ..core.streams import AsyncStream
 from ..exports.turn import ToolResults

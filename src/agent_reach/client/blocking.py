@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from ..core.action import ActionSpec
 from ..core.chunks import InvocationChunk
+from ..core.options import CallKeywords
 from ..core.parsing import ParseKeywords
-from ..core.request import CallKeywords
 from ..core.response import InvocationResponse
 from ..core.streams import Stream
 from ..exports.turn import ToolResults

@@ -16,8 +16,8 @@ from ..core import jsontext, trace
 from ..core.action import ActionSpec
 from ..core.calls import not_json
 from ..core.ids import new_call_id
+from ..core.options import CallKeywords
 from ..core.parsing import ParseKeywords
-from ..core.request import CallKeywords
 from ..core.response import CallFailed, CallRecord, InvocationResponse, decode_answer, failure
 from ..core.state import CALLER_KEY_FILE, read_key
 from ..exports.turn import ToolResults, Turn, TurnReply

@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import Struct, ValidationError, convert, field
 
 from .calls import OPTIONS, build_request
-from .request import InvocationRequest, Label
+from .options import Label
+from .request import InvocationRequest
 from .response import InvocationResponse, failure
 
 

@@ -7,7 +7,8 @@ import msgspec
 from . import jsontext
 from .ids import new_call_id
 from .nearest import did_you_mean
-from .request import CallOptions, InvocationRequest
+from .options import CallOptions
+from .request import InvocationRequest
 from .response import CallFailed, InvocationResponse, failure
 
 OPTIONS = frozenset(CallOptions.__struct_fields__)

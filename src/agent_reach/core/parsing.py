@@ -4,7 +4,7 @@ from typing import Any, Literal, TypedDict
 
 from msgspec import Struct, field
 
-from .request import Label
+from .options import Label
 
 OnFailure = Literal["ask", "review", "fail"]
 

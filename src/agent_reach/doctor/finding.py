@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from ..config.source import Source
-from ..core.request import Label
+from ..core.options import Label
 from ..telemetry.rollups import Window
 
 Symptom = Literal["tool-not-found", "timeouts", "duplicates", "loops", "stale-data", "dead-instance"]

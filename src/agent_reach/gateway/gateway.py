@@ -11,7 +11,8 @@ from ..core import jsontext, trace
 from ..core.action import ActionSpec, action_request
 from ..core.caller import Caller
 from ..core.calls import build_request, not_json, stamped, too_large
-from ..core.request import CallKeywords, InvocationRequest
+from ..core.options import CallKeywords
+from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..core.streams import AsyncStream, chunks_of, only_end
 from ..core.wrapped import called

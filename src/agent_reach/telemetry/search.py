@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from ..core.jsontext import encode
-from ..core.request import Label
+from ..core.options import Label
 from ..store.database import Connection
 from .blocks import ID, key, kinds_with, lines_in
 from .record import Record, Status, decode_record, started_ms

@@ -4,7 +4,7 @@ from msgspec import Struct, defstruct, field, structs
 
 from ...core.action import ActionSpec
 from ...core.calls import stamped
-from ...core.request import CallOptions
+from ...core.options import CallOptions
 from ...core.response import InvocationResponse
 from ...gateway import Gateway
 from ..exchange import Exchange, Reply, answer, reply_of

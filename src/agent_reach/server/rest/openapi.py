@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from ...core.chunks import InvocationChunk
-from ...core.request import CallOptions
+from ...core.options import CallOptions
 from ...core.response import InvocationResponse
 from ...core.version import __version__
 from ..exchange import Exchange, Reply, reply_of

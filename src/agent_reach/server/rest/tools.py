@@ -6,7 +6,7 @@ from urllib.parse import parse_qs
 from msgspec import Struct
 
 from ...core.calls import OPTIONS, build_request, stamped
-from ...core.request import CallOptions
+from ...core.options import CallOptions
 from ...core.response import InvocationResponse
 from ...exports.turn import Turn, TurnReply
 from ...gateway import Gateway
