@@ -6,7 +6,7 @@ from copy import deepcopy
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from ..config.model import IntentParserSettings
+from ..config.settings.model import IntentParserSettings
 from ..core.calls import build_request, stamped
 from ..core.response import CallFailed, InvocationResponse
 from ..core.waiting import in_background, result_of

@@ -12,10 +12,10 @@ from msgspec.structs import asdict, replace
 
 from ..store.store import Store
 from .flow import FlowSpec
-from .model import model_entries
 from .policy import ReachPolicy, RuleSpec
 from .published import Published, Revision, published_in, replaces
 from .settings import DEFAULT_CONFIG, CallerSettings, IssuerSettings, Settings
+from .settings.model import model_entries
 from .source import ConfigError, Fault, File, Report, Source, read
 from .spellings import canonical
 from .store import check_store, open_store

@@ -6,7 +6,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, ClassVar, Literal
 
-from ..config.model import PROVIDERS
+from ..config.settings.model import PROVIDERS
 from ..core.response import CallFailed
 from ..credentials.scrubber import MASK
 from .messages import Completion, Json, ModelError, OnText

@@ -1,7 +1,7 @@
 """The models that a config names."""
 
 from ..config.load import Config
-from ..config.model import PROVIDERS, ModelSettings, model_entries
+from ..config.settings.model import PROVIDERS, ModelSettings, model_entries
 from .anthropic import AnthropicClient
 from .client import SdkClient
 from .openai import OpenAICompatibleClient

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
-_Text = Annotated[str, Meta(min_length=1)]
+from .section import Section, Text
+
 _Retries = Annotated[int, Meta(ge=0, le=10)]
 
 
@@ -22,16 +23,16 @@ PROVIDERS = {
 }
 
 
-class ModelSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+class ModelSettings(Section, kw_only=True):
     provider: Literal["openai", "anthropic", "deepseek", "openai_compatible"]
     """`anthropic` needs the extra `anthropic`, and the others the extra `openai`."""
-    model: _Text | None = None
+    model: Text | None = None
     """The model's name."""
-    default_model: _Text | None = None
+    default_model: Text | None = None
     """Another spelling of `model`."""
-    base_url: _Text | None = None
+    base_url: Text | None = None
     """Left out: the provider's. `openai_compatible` needs one."""
-    api_key_env: _Text | None = None
+    api_key_env: Text | None = None
     """The name of the variable that holds the key. Left out: the provider's usual one; `openai_compatible`
     then sends none."""
     tool_calls: Literal["native", "text"] = "native"
@@ -55,7 +56,7 @@ class ModelSettings(Struct, kw_only=True, forbid_unknown_fields=True):
         return None
 
 
-class ModelRouterSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+class ModelRouterSettings(Section, kw_only=True):
     default: ModelSettings
     """Starts each turn."""
     tools_only: ModelSettings | None = None
@@ -64,7 +65,7 @@ class ModelRouterSettings(Struct, kw_only=True, forbid_unknown_fields=True):
     """Has the rest of a turn when a model fails."""
 
 
-class IntentParserSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+class IntentParserSettings(Section, kw_only=True):
     max_retries: _Retries = 3
     """How often a model is asked again for a call that can't be read."""
     fallback_contact: Annotated[str, Meta(pattern=r"^[^@\s]+@[^@\s]+$")] | None = None
@@ -73,7 +74,7 @@ class IntentParserSettings(Struct, kw_only=True, forbid_unknown_fields=True):
     """Whether the parser checks arguments early. The call path always validates."""
 
 
-class ReachSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+class ReachSettings(Section, kw_only=True):
     intent_parser: IntentParserSettings = field(default_factory=IntentParserSettings)
     """What happens to text whose calls are unreadable or invalid."""
 
