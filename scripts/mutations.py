@@ -30,7 +30,7 @@ MUTATIONS = {
     ],
     "marking after sending": [
         (
-            "pipeline/ledger.py",
+            "pipeline/stages/releasing.py",
             '            if entry.row.state in ("claimed", "queued"):\n',
             '            if entry.row.state in ("claimed", "queued"):\n'
             "                response = await inner(request)\n"

@@ -15,10 +15,10 @@ from ..core.response import CallRecord, Event, InvocationResponse, failure
 from ..ledger import answers
 from ..ledger.identity import key_digest
 from ..ledger.row import RUNNING, Row
-from ..pipeline import shape
 from ..pipeline.enrolment import FLOW
 from ..pipeline.following import followed
 from ..pipeline.stage import Services
+from ..pipeline.stages import shape
 from ..store.database import StoreUnavailable
 from .requests import STATES, CallQuery
 

@@ -13,10 +13,10 @@ from ..core.nearest import did_you_mean
 from ..flows.checks import Checker
 from ..flows.service import Flows
 from ..pipeline import compose
-from ..pipeline.completion import check_completion
-from ..pipeline.fallback import check_fallbacks
 from ..pipeline.lookups import check_lookups
 from ..pipeline.stage import Services
+from ..pipeline.stages.completion import check_completion
+from ..pipeline.stages.fallback import check_fallbacks
 from ..registry.rules import Rule
 from ..registry.tool import Tool, compile_schema
 from ..routing.router import Router

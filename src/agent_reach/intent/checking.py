@@ -13,7 +13,7 @@ from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..gateway import Gateway
 from ..models.messages import Json
-from ..pipeline import arguments as arguments_stage
+from ..pipeline.stages import arguments as arguments_stage
 from ..registry.listing import listing
 from ..registry.tool import Tool, compile_schema
 from ..schema.repair import Repair

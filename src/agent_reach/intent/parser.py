@@ -20,8 +20,8 @@ from ..gateway import Gateway
 from ..ledger import answers
 from ..models import ModelError, ModelRouter, configured_model
 from ..models.prompting import as_plain_text
-from ..pipeline.rate_limit import limited
 from ..pipeline.review import hold_for_review
+from ..pipeline.stages.rate_limit import limited
 from ..redaction.marks import Marks
 from ..store.database import StoreUnavailable
 from .checking import CallersTools, GivenTools, Tools

@@ -9,9 +9,9 @@ import asyncio
 from msgspec import Struct
 
 from ..ledger.row import RUNNING
-from ..pipeline.deferral import FIRST_TRY_S
 from ..pipeline.enrolment import DEFERRED, Job
 from ..pipeline.stage import Services
+from ..pipeline.stages.deferral import FIRST_TRY_S
 from ..pipeline.stopping import canceller
 from ..work.item import Item, Outcome, backoff, done, later, park
 from .sending import LONGEST_PAUSE_S, Sending

@@ -15,11 +15,11 @@ from ..core.response import InvocationResponse, failure
 from ..credentials.secrets import SecretUnavailable
 from ..ledger import answers, jobs
 from ..ledger.row import ENDED, Row
-from ..pipeline import transform
-from ..pipeline.completion import Rules, callback_token, unfollowed
 from ..pipeline.enrolment import POLL, Poll
-from ..pipeline.redact import redacted_later
 from ..pipeline.stage import Services
+from ..pipeline.stages import transform
+from ..pipeline.stages.completion import Rules, callback_token, unfollowed
+from ..pipeline.stages.redact import redacted_later
 from ..pipeline.stopping import canceller
 from ..registry.tool import Tool
 from ..resilience.instances import pick

@@ -12,9 +12,9 @@ from ..core.jsontext import bounded
 from ..core.peer import Json, Peer, Unanswered
 from ..core.request import InvocationRequest
 from ..ledger.row import Row
-from ..pipeline.completion import MAX_PROGRESS_BYTES
 from ..pipeline.enrolment import Job
 from ..pipeline.stage import Services
+from ..pipeline.stages.completion import MAX_PROGRESS_BYTES
 from ..store.database import StoreUnavailable
 from ..work.kind import Kind
 

@@ -8,8 +8,9 @@ from ..core.request import InvocationRequest
 from ..core.response import CallRecord, InvocationResponse
 from ..ledger import answers
 from ..ledger.row import RESUMED, Row
-from ..pipeline import shape, stopping
+from ..pipeline import stopping
 from ..pipeline.stage import Services
+from ..pipeline.stages import shape
 from .delivering import Delivering
 from .following import Following
 from .notifying import Notifying

@@ -1,1 +1,1 @@
-"""The call path: one file for each stage, and their order in `compose.py`."""
+"""The call path. `compose.py` builds it from `stages`; the other files are the stages' helpers."""

@@ -7,7 +7,8 @@ from ..adapters.base import Binding, Sender
 from ..config.source import SpecError
 from ..core.handler import Handler
 from ..registry.tool import Tool
-from . import (
+from .stage import Services, Stage
+from .stages import (
     approval,
     arguments,
     authorise,
@@ -32,7 +33,6 @@ from . import (
     shape,
     transform,
 )
-from .stage import Services, Stage
 from .timing import timed
 
 ORDER: list[Callable[[Tool, Services], Stage | None]] = [

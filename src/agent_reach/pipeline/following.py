@@ -10,9 +10,9 @@ from ..ledger import answers
 from ..ledger.row import Row
 from ..mapping.condition import Condition
 from ..registry.tool import Tool
-from .dispatch import judge
-from .redact import redacted_later
 from .stage import Services
+from .stages.dispatch import judge
+from .stages.redact import redacted_later
 
 
 async def followed(services: Services, row: Row) -> Row:

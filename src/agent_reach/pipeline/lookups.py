@@ -17,8 +17,8 @@ from ..mapping.template import Template, check_names
 from ..registry.registry import Registry
 from ..registry.tool import Tool
 from ..store.database import StoreUnavailable
-from .redact import redacted_later
 from .stage import Services
+from .stages.redact import redacted_later
 
 
 class DeclaredRead:

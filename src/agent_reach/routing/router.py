@@ -22,9 +22,9 @@ from ..core.nearest import nearest
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse, failure
 from ..ledger.row import OnRepeat
-from ..pipeline import authorise, ledger, observe, releasing
-from ..pipeline.shape import set_aside
 from ..pipeline.stage import Services
+from ..pipeline.stages import authorise, ledger, observe, releasing
+from ..pipeline.stages.shape import set_aside
 from ..registry.tool import Tool
 from .expectation import Expectation
 from .policy import Policy

@@ -6,26 +6,26 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..config.source import SpecError, under
-from ..config.tool import Completion, FollowUp
-from ..core import jsontext, trace, verdicts
-from ..core.acceptance import ACCEPTED, Acceptance
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..ledger import answers, jobs
-from ..ledger.row import Row
-from ..mapping.condition import Condition, Undecidable
-from ..mapping.selector import MISSING, Selector
-from ..mapping.template import Template, check_names
-from ..redaction.marks import MASK
-from ..registry.registry import Registry
-from ..registry.tool import Tool
-from ..store.database import StoreUnavailable
+from ...config.source import SpecError, under
+from ...config.tool import Completion, FollowUp
+from ...core import jsontext, trace, verdicts
+from ...core.acceptance import ACCEPTED, Acceptance
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...ledger import answers, jobs
+from ...ledger.row import Row
+from ...mapping.condition import Condition, Undecidable
+from ...mapping.selector import MISSING, Selector
+from ...mapping.template import Template, check_names
+from ...redaction.marks import MASK
+from ...registry.registry import Registry
+from ...registry.tool import Tool
+from ...store.database import StoreUnavailable
+from ..enrolment import POLL, Poll
+from ..lookups import not_a_read
+from ..stage import Services, Stage
 from .dispatch import judge
-from .enrolment import POLL, Poll
-from .lookups import not_a_read
-from .stage import Services, Stage
 
 MAX_PROGRESS_BYTES = 2_000
 

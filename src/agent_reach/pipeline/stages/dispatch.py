@@ -8,20 +8,20 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from ..config.source import SpecError, under
-from ..core import verdicts
-from ..core.acceptance import ACCEPTED
-from ..core.handler import Handler
-from ..core.jsontext import bounded
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..credentials.refusals import refuse
-from ..credentials.secrets import Secret, SecretUnavailable
-from ..ledger.keeper import Keeper
-from ..mapping.condition import Condition, Undecidable
-from ..registry.tool import Tool
-from .stage import Services, Stage
-from .streaming import reporting, streamed
+from ...config.source import SpecError, under
+from ...core import verdicts
+from ...core.acceptance import ACCEPTED
+from ...core.handler import Handler
+from ...core.jsontext import bounded
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...credentials.refusals import refuse
+from ...credentials.secrets import Secret, SecretUnavailable
+from ...ledger.keeper import Keeper
+from ...mapping.condition import Condition, Undecidable
+from ...registry.tool import Tool
+from ..stage import Services, Stage
+from ..streaming import reporting, streamed
 
 
 def stage(tool: Tool, services: Services) -> Stage:

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Hashable
 from time import monotonic
 
-from ..config.source import SpecError
-from ..core.handler import Handler
-from ..core.jsontext import encode
-from ..core.request import FRESH_HEADER, InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..ledger.identity import canonical, digest
-from ..registry.tool import Tool
-from ..results.cache import as_replay
-from ..telemetry.record import note_cached
-from .stage import Services, Stage
+from ...config.source import SpecError
+from ...core.handler import Handler
+from ...core.jsontext import encode
+from ...core.request import FRESH_HEADER, InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...ledger.identity import canonical, digest
+from ...registry.tool import Tool
+from ...results.cache import as_replay
+from ...telemetry.record import note_cached
+from ..stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:

@@ -1,17 +1,17 @@
 """`deferred_sync`: the fallback that saves a write which was never sent, until its backend is back."""
 
-from ..config.source import SpecError
-from ..config.tool import DEFERRED_SYNC, Substitute
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..ledger import answers, jobs
-from ..registry.tool import Tool
-from ..store.database import StoreUnavailable
-from .enrolment import DEFERRED, Job
-from .entry import Entry
-from .handover import is_outage
-from .stage import Services, Stage
+from ...config.source import SpecError
+from ...config.tool import DEFERRED_SYNC, Substitute
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...ledger import answers, jobs
+from ...registry.tool import Tool
+from ...store.database import StoreUnavailable
+from ..enrolment import DEFERRED, Job
+from ..entry import Entry
+from ..handover import is_outage
+from ..stage import Services, Stage
 
 FIRST_TRY_S = 0.5
 

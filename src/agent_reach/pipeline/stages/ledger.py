@@ -7,22 +7,22 @@ from time import monotonic
 
 from msgspec import UNSET
 
-from ..config.source import SpecError, under
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..ledger import answers
-from ..ledger.admission import Answered, admit
-from ..ledger.row import RESUMED, Row
-from ..mapping.projection import Fields
-from ..mapping.template import check_names
-from ..registry.tool import Tool
-from ..store.database import StoreUnavailable
-from .drafting import draft_of, sealed
-from .entry import Entry
-from .recording import Recording
-from .repeating import check_repeat
-from .stage import Services, Stage
+from ...config.source import SpecError, under
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...ledger import answers
+from ...ledger.admission import Answered, admit
+from ...ledger.row import RESUMED, Row
+from ...mapping.projection import Fields
+from ...mapping.template import check_names
+from ...registry.tool import Tool
+from ...store.database import StoreUnavailable
+from ..drafting import draft_of, sealed
+from ..entry import Entry
+from ..recording import Recording
+from ..repeating import check_repeat
+from ..stage import Services, Stage
 
 log = logging.getLogger("agent_reach")
 

@@ -3,15 +3,15 @@
 import time
 from contextlib import suppress
 
-from ..access.budgets import period_end
-from ..core.clock import timestamp
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..ledger import answers
-from ..registry.tool import Tool
-from ..store.database import StoreUnavailable
-from .stage import Services, Stage
+from ...access.budgets import period_end
+from ...core.clock import timestamp
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...ledger import answers
+from ...registry.tool import Tool
+from ...store.database import StoreUnavailable
+from ..stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:

@@ -4,14 +4,14 @@ import asyncio
 import random
 from time import monotonic
 
-from ..config.tool import RetryPolicy
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..core.verdicts import is_relayed, outcome_unknown, reached_nothing
-from ..registry.tool import Tool
-from ..telemetry.record import note_attempt
-from .stage import Services, Stage
+from ...config.tool import RetryPolicy
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...core.verdicts import is_relayed, outcome_unknown, reached_nothing
+from ...registry.tool import Tool
+from ...telemetry.record import note_attempt
+from ..stage import Services, Stage
 
 # The gateway's own refusals. Repeating them would only add to the queue that caused them.
 _SHED = ("circuit_open", "overloaded")

@@ -4,15 +4,15 @@ import asyncio
 from math import ceil
 from time import monotonic
 
-from ..core import verdicts
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..core.verdicts import reached_nothing
-from ..registry.tool import Tool
-from ..resilience.breaker import Breaker
-from ..resilience.instances import Instance, pick
-from .stage import Services, Stage
+from ...core import verdicts
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...core.verdicts import reached_nothing
+from ...registry.tool import Tool
+from ...resilience.breaker import Breaker
+from ...resilience.instances import Instance, pick
+from ..stage import Services, Stage
 
 _SHOWS_NOTHING = {
     *("invalid_arguments", "too_large", "unexpected_result", "rate_limited"),

@@ -2,13 +2,13 @@
 
 from math import ceil
 
-from ..cluster.limits import bucket_for
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..registry.tool import Tool
-from ..resilience.bucket import TokenBucket
-from .stage import Services, Stage
+from ...cluster.limits import bucket_for
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...registry.tool import Tool
+from ...resilience.bucket import TokenBucket
+from ..stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:

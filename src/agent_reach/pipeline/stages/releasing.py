@@ -5,14 +5,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..ledger import answers
-from ..registry.tool import Tool
-from ..store.database import StoreUnavailable
-from .entry import Entry
-from .stage import Services, Stage
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...ledger import answers
+from ...registry.tool import Tool
+from ...store.database import StoreUnavailable
+from ..entry import Entry
+from ..stage import Services, Stage
 
 
 def sent_stage(tool: Tool, services: Services) -> Stage | None:

@@ -1,10 +1,10 @@
 """Refuses a call that a static rule keeps from this tool."""
 
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..registry.tool import Tool
-from .stage import Services, Stage
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...registry.tool import Tool
+from ..stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:

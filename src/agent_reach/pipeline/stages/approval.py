@@ -5,16 +5,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..config.source import under
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..ledger import answers
-from ..mapping.condition import Condition, Undecidable
-from ..mapping.template import check_names
-from ..registry.tool import Tool
-from .entry import Entry
-from .stage import Services, Stage
+from ...config.source import under
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...ledger import answers
+from ...mapping.condition import Condition, Undecidable
+from ...mapping.template import check_names
+from ...registry.tool import Tool
+from ..entry import Entry
+from ..stage import Services, Stage
 
 _REPEATS_UNKNOWN = "it repeats a call whose outcome is unknown, which needs approval"
 

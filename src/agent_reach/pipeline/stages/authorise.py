@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable
 
-from ..core.handler import Handler, at_once
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..registry.tool import Tool
-from .stage import Services, Stage
+from ...core.handler import Handler, at_once
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...registry.tool import Tool
+from ..stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage:

@@ -1,12 +1,12 @@
 """Fills the arguments that a caller left out from the session's earlier steps."""
 
-from ..config.source import under
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..mapping.template import check_names
-from ..registry.tool import Tool
-from .stage import Services, Stage
+from ...config.source import under
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...mapping.template import check_names
+from ...registry.tool import Tool
+from ..stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:

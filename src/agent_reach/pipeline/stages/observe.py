@@ -4,14 +4,14 @@ import logging
 from asyncio import CancelledError
 from time import monotonic
 
-from ..core import trace
-from ..core.handler import Handler
-from ..core.ids import new_call_id
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..registry.tool import Tool
-from ..telemetry.record import Record
-from .stage import Services, Stage
+from ...core import trace
+from ...core.handler import Handler
+from ...core.ids import new_call_id
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...registry.tool import Tool
+from ...telemetry.record import Record
+from ..stage import Services, Stage
 
 log = logging.getLogger("agent_reach")
 

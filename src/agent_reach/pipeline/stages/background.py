@@ -3,18 +3,18 @@
 import asyncio
 from time import monotonic
 
-from ..adapters.mcp.protocol import MISSING_CAPABILITY, NEEDS_TASKS, TASKS
-from ..config.tool import Background
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..ledger import answers, jobs
-from ..ledger.row import Row
-from ..registry.tool import Tool
-from ..store.database import StoreUnavailable
-from .enrolment import JOB, Attendant, Job
-from .entry import Entry
-from .stage import Services, Stage
+from ...adapters.mcp.protocol import MISSING_CAPABILITY, NEEDS_TASKS, TASKS
+from ...config.tool import Background
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...ledger import answers, jobs
+from ...ledger.row import Row
+from ...registry.tool import Tool
+from ...store.database import StoreUnavailable
+from ..enrolment import JOB, Attendant, Job
+from ..entry import Entry
+from ..stage import Services, Stage
 
 
 def _becomes_job(request: InvocationRequest) -> bool:

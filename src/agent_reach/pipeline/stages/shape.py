@@ -6,20 +6,20 @@ from typing import Any
 
 from msgspec import UNSET
 
-from ..config.source import under
-from ..core.binary import is_binary, media_in
-from ..core.handler import Handler
-from ..core.jsontext import encode, excerpt
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..core.verdicts import applied
-from ..mapping.projection import Fields, Summary
-from ..mapping.selector import MISSING, Selector
-from ..mapping.transform import Collision, Reshaper
-from ..redaction.marks import MASK
-from ..registry.tool import Tool, compile_schema
-from ..results.preview import BYTES_PER_TOKEN, Preview
-from .stage import LARGE_BYTES, Services, Stage
+from ...config.source import under
+from ...core.binary import is_binary, media_in
+from ...core.handler import Handler
+from ...core.jsontext import encode, excerpt
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...core.verdicts import applied
+from ...mapping.projection import Fields, Summary
+from ...mapping.selector import MISSING, Selector
+from ...mapping.transform import Collision, Reshaper
+from ...redaction.marks import MASK
+from ...registry.tool import Tool, compile_schema
+from ...results.preview import BYTES_PER_TOKEN, Preview
+from ..stage import LARGE_BYTES, Services, Stage
 
 _ENVELOPE_BYTES = 300
 

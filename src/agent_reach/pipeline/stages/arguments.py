@@ -5,16 +5,16 @@ from collections.abc import Awaitable
 from itertools import islice
 from typing import Any
 
-from ..core.handler import Handler
-from ..core.jsontext import as_text, encode
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..registry.tool import Tool
-from ..schema.renaming import GivenTwice
-from ..schema.repair import Repair
-from ..schema.validation import Problem, Schema
-from ..telemetry.record import note_corrections
-from .stage import LARGE_BYTES, Services, Stage
+from ...core.handler import Handler
+from ...core.jsontext import as_text, encode
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...registry.tool import Tool
+from ...schema.renaming import GivenTwice
+from ...schema.repair import Repair
+from ...schema.validation import Problem, Schema
+from ...telemetry.record import note_corrections
+from ..stage import LARGE_BYTES, Services, Stage
 
 _MAX_PROBLEMS = 10
 

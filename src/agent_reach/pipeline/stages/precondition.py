@@ -3,15 +3,15 @@
 from math import ceil
 from time import monotonic
 
-from ..config.source import SpecError, under
-from ..core import trace
-from ..core.handler import Handler
-from ..core.jsontext import bounded
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..registry.tool import Tool
-from .lookups import DeclaredRead
-from .stage import Services, Stage
+from ...config.source import SpecError, under
+from ...core import trace
+from ...core.handler import Handler
+from ...core.jsontext import bounded
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...registry.tool import Tool
+from ..lookups import DeclaredRead
+from ..stage import Services, Stage
 
 _MAX_STATE_BYTES = 20_000
 

@@ -3,16 +3,16 @@
 import asyncio
 import traceback
 
-from ..core.handler import Handler
-from ..core.jsontext import encode
-from ..core.nearest import nearest
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..ledger.row import Row
-from ..redaction.answers import Redaction
-from ..redaction.marks import MASK, Marks
-from ..registry.tool import Tool
-from .stage import LARGE_BYTES, Services, Stage
+from ...core.handler import Handler
+from ...core.jsontext import encode
+from ...core.nearest import nearest
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...ledger.row import Row
+from ...redaction.answers import Redaction
+from ...redaction.marks import MASK, Marks
+from ...registry.tool import Tool
+from ..stage import LARGE_BYTES, Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:

@@ -2,11 +2,11 @@
 
 from time import monotonic
 
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse
-from ..registry.tool import Tool
-from .stage import Services, Stage
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse
+from ...registry.tool import Tool
+from ..stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:

@@ -1,19 +1,19 @@
 """When a tool is down, and provably did nothing, tries its declared substitutes."""
 
-from ..config.policy import LOCAL_CACHE, MANUAL_REVIEW
-from ..config.source import SpecError, under
-from ..config.tool import DEFERRED_SYNC
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..mapping.template import check_names
-from ..registry.registry import Registry
-from ..registry.tool import Tool
-from ..registry.versions import serving
-from ..telemetry.record import note_step
+from ...config.policy import LOCAL_CACHE, MANUAL_REVIEW
+from ...config.source import SpecError, under
+from ...config.tool import DEFERRED_SYNC
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...mapping.template import check_names
+from ...registry.registry import Registry
+from ...registry.tool import Tool
+from ...registry.versions import serving
+from ...telemetry.record import note_step
+from ..handover import Handover, carried, gives_way, is_outage, targets
+from ..stage import Services, Stage
 from . import deferral
-from .handover import Handover, carried, gives_way, is_outage, targets
-from .stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:

@@ -4,15 +4,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..config.source import SpecError, under
-from ..config.tool import RequestTransform
-from ..core.handler import Handler
-from ..core.request import InvocationRequest
-from ..core.response import InvocationResponse, failure
-from ..mapping.template import check_names
-from ..mapping.transform import Collision, Reshaper
-from ..registry.tool import Tool
-from .stage import Services, Stage
+from ...config.source import SpecError, under
+from ...config.tool import RequestTransform
+from ...core.handler import Handler
+from ...core.request import InvocationRequest
+from ...core.response import InvocationResponse, failure
+from ...mapping.template import check_names
+from ...mapping.transform import Collision, Reshaper
+from ...registry.tool import Tool
+from ..stage import Services, Stage
 
 
 def stage(tool: Tool, services: Services) -> Stage | None:
