@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec import field
+
 from .acceptance import Acceptance
 from .caller import NOBODY, Caller
 from .chunks import Emitter, Sink
@@ -19,12 +21,12 @@ class InvocationRequest(CallOptions):
     """A tool, its arguments and the caller's options. The stages fill in the rest as it passes."""
 
     tool: str
-    arguments: Any = {}
+    arguments: Any = field(default_factory=dict)
 
     # Set by the interface that took the call.
     caller: Caller = NOBODY
     # Of the caller's HTTP request. None where the gateway acts for it later, when they are gone.
-    headers: dict[bytes, bytes] | None = {}
+    headers: dict[bytes, bytes] | None = field(default_factory=dict)
     hops: tuple[str, ...] = ()  # the gateways and the tools that have passed it on
     for_model: bool = False  # a model will read the result, so the token budget applies
     peer: Peer | None = None  # an MCP client, which hears of progress and can be asked for input
