@@ -6,8 +6,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
-from functools import cache
-from threading import Thread
+from functools import cache, partial
+from threading import Thread, main_thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -34,8 +34,20 @@ def in_thread(function: Callable[..., T], *arguments: Any) -> "Future[T]":
             except BaseException as error:
                 future.set_exception(error)
 
-    Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    if not start_thread(partial(copy_context().run, run)):
+        run()
     return future
+
+
+def start_thread(target: Callable[[], object], name: str | None = None) -> bool:
+    """False if the program has ended: Python 3.12 then starts none, and a script's gateway still drains."""
+    try:
+        Thread(target=target, name=name, daemon=True).start()
+    except RuntimeError:
+        if main_thread().is_alive():
+            raise
+        return False
+    return True
 
 
 def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
