@@ -40,6 +40,7 @@ class InvocationRequest(CallOptions):
     fresh: bool = False  # no stored answer will do
     resumed: bool = False  # it has waited in the ledger, so it has been through the path before
     approved: bool = False  # and an operator has released it
+    keeps_key: bool = False  # the gateway chose its key, so no `repeat_of` in its arguments may replace that
     # Asked once the call is in the ledger, and before anything is sent. What it gives is the call's answer.
     veto: Callable[[], Awaitable[InvocationResponse | None]] | None = None
 

@@ -104,6 +104,7 @@ class Calling:
                     caller=self._caller,
                     user=run.user,
                     idempotency_key=call.idempotency_key,
+                    keeps_key=True,
                     marks=marks or None,
                     hops=run.hops,
                     headers=self._headers,

@@ -85,7 +85,7 @@ def _lift_repeat_of(request: InvocationRequest) -> None:
     """A model can set it only among the arguments. It is never sent on."""
     if type(request.arguments) is dict and "repeat_of" in request.arguments:
         request.arguments = dict(request.arguments)
-        if (call_id := request.arguments.pop("repeat_of")) not in (None, ""):
+        if (call_id := request.arguments.pop("repeat_of")) not in (None, "") and not request.keeps_key:
             request.repeat_of = as_text(call_id)[:255]
 
 
