@@ -1,7 +1,7 @@
 """What all that reaches out from one config shares: the network, the trusted authorities and the vault."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -43,6 +43,7 @@ class Outbound:
         self.served_at = self._server.public_url  # else where a listener says it is
         self._keys = Secrets(config.folder, None)  # those that open the vault
         self.network = Network(Resolver(DnsSettings()), None)
+        self.on_close: list[Callable[[], None]] = []
         self._tls = Tls()
         self._allowed: list[HostPattern] = []
         with source.at("egress", "dns").catching():
@@ -94,6 +95,8 @@ class Outbound:
         return Guard(self.network, allowed, self._tls_for(tls, secrets), f"backends.{name}.allow_hosts")
 
     async def close(self) -> None:
+        for hang_up in self.on_close:
+            hang_up()
         await self.sealed.close()
 
     def _tls_for(self, settings: TlsSettings | None, secrets: Secrets | None) -> Tls:

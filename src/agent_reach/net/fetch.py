@@ -21,12 +21,26 @@ async def fetch(
 ) -> HttpReply:
     """It follows no redirect. Raises `TransportFailure`."""
     client = HttpClient(url, guard)
-    query = quote(urlsplit(url).query, URL_SYNTAX)
     try:
-        request = HttpRequest(method, "", [query] if query else [], headers or {}, body)
-        reply = await client.send(request, timeout_s, max_bytes, is_write=True)
+        return await ask(client, method, url, headers, body, timeout_s=timeout_s, max_bytes=max_bytes)
     finally:
         await client.close()
+
+
+async def ask(
+    client: HttpClient,
+    method: str,
+    url: str,
+    headers: dict[str, str] | None,
+    body: bytes | None,
+    *,
+    timeout_s: float = 10,
+    max_bytes: int = 2**20,
+) -> HttpReply:
+    """`fetch`, on a client that was made for this URL and keeps its connections."""
+    query = quote(urlsplit(url).query, URL_SYNTAX)
+    request = HttpRequest(method, "", [query] if query else [], headers or {}, body)
+    reply = await client.send(request, timeout_s, max_bytes, is_write=True)
     if reply.too_large:
         raise TransportFailure(f"its reply is over {max_bytes:,} bytes", sent=True)
     return reply

@@ -9,7 +9,8 @@ from contextlib import suppress
 from ..config.source import SpecError, under
 from ..credentials.outbound import Outbound, checked_url
 from ..credentials.secrets import SecretUnavailable
-from ..net.fetch import fetch
+from ..net.client import HttpClient
+from ..net.fetch import ask
 from ..net.message import TransportFailure
 
 TOLERANCE_S = 300
@@ -43,6 +44,8 @@ class Webhook:
     def __init__(self, outbound: Outbound, url: str, secret: str) -> None:
         """`url` may be a reference, as `secret` must. Raises `SpecError`."""
         self._outbound, self.secrets = outbound, outbound.secrets()
+        self._clients: dict[str, HttpClient] = {}  # for the URL as it was last read
+        outbound.on_close.append(self._hang_up)
         with under("url"):
             self._url = checked_url(url) if "://" in url else self.secrets.reference(url)
         with under("secret"):
@@ -55,7 +58,18 @@ class Webhook:
             headers = signed_headers(await self._secret.fetch(), id, body) | {
                 "content-type": "application/json"
             }
-            reply = await fetch(self._outbound.guard(url), "POST", url, headers, body)
+            reply = await ask(self._client(url), "POST", url, headers, body)
         except (SpecError, TransportFailure, SecretUnavailable) as error:
             return self.secrets.scrub_text(str(error))
         return None if 200 <= reply.status < 300 else f"it answered HTTP {reply.status}"
+
+    def _client(self, url: str) -> HttpClient:
+        if url not in self._clients:
+            self._hang_up()
+            guard = self._outbound.guard(url)
+            self._clients[url] = HttpClient(url, guard)
+        return self._clients[url]
+
+    def _hang_up(self) -> None:
+        if self._clients:
+            self._clients.popitem()[1].retire()
