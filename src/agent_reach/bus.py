@@ -2,8 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine, Sequence
-from functools import partial
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Self
 
 from .calls import Decision
@@ -65,7 +64,7 @@ class EventBus:
         def subscribe(handler: Handler) -> Any:
             if not callable(handler):
                 raise TypeError(f"A handler is a function of one event, not a {type(handler).__name__}.")
-            return self._run(self._events.subscribe(patterns, handler, name, settings, running_loop()))
+            return self._run(self._events.subscribe, patterns, handler, name, settings, running_loop())
 
         def decorate(handler: Handler) -> Handler:
             subscribe(handler)
@@ -75,55 +74,54 @@ class EventBus:
 
     def unsubscribe(self, subscriber: Handler | str) -> Any:
         """Ends the subscriptions of this handler, or the one of this name, and gives their number."""
-        return self._run(self._events.unsubscribe(lambda each: subscriber in (each.handler, each.name)))
+        return self._run(self._events.unsubscribe, lambda each: subscriber in (each.handler, each.name))
 
     def publish(self, event: str, data: Any = None, *, event_id: object = None) -> Any:
         """Gives `Published` once the event is on disk, without waiting for any subscriber.
         Raises `CallFailed` for an event that can't be published."""
-        publish = partial(self._events.outbox.publish, self._events.envelope(event, data, event_id))
-        if self._events.loop is running_loop() is not None:
-            return publish()
-
-        async def from_afar() -> Any:
-            return await publish()
-
-        return self._run(from_afar())
+        return self._run(self._events.outbox.publish, self._events.envelope(event, data, event_id))
 
     def wait(self, timeout_ms: int | None = 30_000) -> Any:
         """Until this process's subscribers have taken, given up on or parked all that was published.
         False at the timeout."""
-        return self._run(self._events.wait(None if timeout_ms is None else timeout_ms / 1000))
+        return self._run(self._events.wait, None if timeout_ms is None else timeout_ms / 1000)
 
     def subscribers(self) -> Any:
-        return self._run(self._letters.subscribers())
+        return self._run(self._letters.subscribers)
 
     def dead_letters(
         self, subscriber: str | None = None, *, before: str | None = None, limit: int = 50
     ) -> Any:
         """Newest first. `before` is the id of the last one of the previous page."""
-        return self._run(self._letters.newest(LetterQuery(subscriber=subscriber, before=before, limit=limit)))
+        return self._run(self._letters.newest, LetterQuery(subscriber=subscriber, before=before, limit=limit))
 
     def replay(self, id: str, *, force: bool = False) -> Any:
         """Gives a dead letter to its subscriber again; with `force`, even if that may have acted on it."""
-        return self._run(self._letters.replay(id, Replay(force=force)))
+        return self._run(self._letters.replay, id, Replay(force=force))
 
     def discard(self, id: str) -> Any:
-        return self._run(self._letters.discard(id, Decision()))
+        return self._run(self._letters.discard, id, Decision())
 
     def replay_all(self, subscriber: str) -> Any:
-        return self._run(self._letters.replay_all(Sweep(subscriber=subscriber)))
+        return self._run(self._letters.replay_all, Sweep(subscriber=subscriber))
 
     def discard_all(self, subscriber: str) -> Any:
-        return self._run(self._letters.discard_all(Sweep(subscriber=subscriber)))
+        return self._run(self._letters.discard_all, Sweep(subscriber=subscriber))
 
-    def _run(self, work: Coroutine[Any, Any, Any]) -> Any:
+    def _run(self, begin: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+        """Calls begin in the order in which they were made, whether or not they are awaited."""
         home, here = self._events.loop, running_loop()
         if home is None:
-            work.close()
             raise RuntimeError(
                 "This EventBus is closed, or its Gateway is not open. Use it in a `with` block."
             )
-        future = asyncio.run_coroutine_threadsafe(work, home)
+        if here is home:
+            return asyncio.ensure_future(begin(*arguments))
+
+        async def from_afar() -> Any:
+            return await begin(*arguments)
+
+        future = asyncio.run_coroutine_threadsafe(from_afar(), home)
         return asyncio.wrap_future(future) if here else result_of(future)
 
     def close(self) -> Any:

@@ -9,9 +9,11 @@ import redis.asyncio as async_redis
 import trustme
 
 from agent_reach import EventBus
+from agent_reach.events.brokers import nats as nats_broker
+from agent_reach.events.brokers import relay
 
 from .common import configured, publisher, running, to, until, write
-from support.backend import eventually
+from support.backend import eventually, free_port
 from support.gateways import cli
 from support.servers import Nats, Redis
 
@@ -179,3 +181,53 @@ async def test_a_loop_between_two_gateways_ends(tmp_path, kind):
             await gateway.call("announce")
             [letter] = await until(EventBus(gateway).dead_letters)
             assert (letter.code, letter.type, await far.dead_letters()) == ("hop_limit", "Pong", [])
+
+
+async def test_a_stream_that_takes_no_event_is_not_waited_for_in_silence(tmp_path):
+    with Nats() as server:
+        async with await nats.connect(server.url) as client:
+            await client.jetstream().add_stream(name="ORDERS", subjects=["orders.>"])
+        async with node(tmp_path, server.url, stream="ORDERS", max_retries=0) as (_, bus):
+            await bus.publish("A")
+            [letter] = await until(bus.dead_letters)
+    assert "Add ORDERS.> to the stream's subjects" in letter.reason
+
+
+async def test_a_login_that_may_not_publish_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(nats_broker, "_PUBLISH_S", 0.2)
+    monkeypatch.setenv("BROKER_PASSWORD", "a-password")
+    user = '{user: bot, password: a-password, permissions: {publish: {deny: ["reach-events.>"]}}}'
+    (settings := tmp_path / "nats.conf").write_text(f"authorization {{users: [{user}]}}")
+    login = {"username": "bot", "password": "env:BROKER_PASSWORD"}
+    with Nats("-c", settings) as server:
+        async with node(tmp_path, server.url, max_retries=0, **login) as (_, bus):
+            await bus.publish("借书.New")
+            [letter] = await until(bus.dead_letters)
+    assert "may not publish to reach-events.借书.New" in letter.reason
+
+
+@pytest.mark.parametrize("scheme", ["nats", "redis"])
+async def test_a_lasting_outage_raises_an_alert(tmp_path, backend, monkeypatch, scheme):
+    monkeypatch.setattr(relay, "_ALERT_AFTER_S", 0.2)
+    monkeypatch.setenv("BROKER", f"{scheme}://bot:a-password@127.0.0.1:{free_port()}")
+    sections = {"events": {"brokers": {"b": {"url": "env:BROKER"}}}, "notify": {"webhook": backend.url}}
+    async with running(tmp_path, None, **sections) as (_, bus):
+        await bus.publish("A")
+        [alert] = await eventually(lambda: backend.seen)
+        [view] = await bus.subscribers()
+    assert (alert.json["event"], view.queued + view.retrying) == ("event_broker_down", 1)
+    assert b"a-password" not in alert.body
+
+
+async def test_a_broker_never_slips_past_the_proxy(tmp_path, backend, redis):
+    events = {"brokers": {"b": {"url": f"redis://broker.test:{redis.port}"}}}
+    for bypass in ([], ["broker.test"]):
+        egress = {
+            "proxy": {"url": backend.url, "bypass": bypass},
+            "dns": {"hosts": {"broker.test": "127.0.0.1"}},
+            "allow_hosts": ["127.0.0.1"],
+        }
+        async with running(tmp_path, None, events=events, egress=egress) as (gateway, _):
+            trouble = (await gateway.events.ping_brokers())["b"]
+            assert trouble is None if bypass else "Add broker.test to egress.proxy.bypass" in trouble
+    assert backend.seen == []

@@ -8,7 +8,7 @@ import pytest
 
 from agent_reach import CallFailed, EventBus, Refused
 
-from .common import configured, publisher, running, until
+from .common import configured, publisher, running, to, until, write
 from support.backend import eventually, wait_until
 from support.gateways import serve
 
@@ -182,13 +182,14 @@ def test_a_script_that_just_ends_delivers_first(tmp_path, code):
     assert (sorted(done.stdout.split()), done.stderr) == (list("01234"), "")
 
 
-def test_a_killed_script_gets_its_events_in_the_next_run(tmp_path):
+def test_a_killed_script_gets_its_events_in_order_in_the_next_run(tmp_path):
     start = (
         "def show(event): time.sleep(WAIT); print(event['n'])\nbus = EventBus(); bus.subscribe('A', show)\n"
     )
-    publish = "for n in range(300): bus.publish('A', {'n': n})\nos.kill(os.getpid(), 9)"
+    publish = "for n in range(400): bus.publish('A', {'n': n})\nos.kill(os.getpid(), 9)"
     assert run_script(tmp_path, f"WAIT = 600\n{start}{publish}").returncode == -9
-    assert sorted(map(int, run_script(tmp_path, f"WAIT = 0\n{start}").stdout.split())) == list(range(300))
+    again = run_script(tmp_path, f"WAIT = 0\n{start}bus.publish('A', {{'n': 400}})")
+    assert list(map(int, again.stdout.split())) == list(range(401))
 
 
 async def test_a_named_handler_gets_what_came_while_it_was_away(tmp_path, store_section):
@@ -238,3 +239,72 @@ async def test_a_hanging_handler_does_not_keep_its_gateway_from_closing(tmp_path
         await begun.wait()
     async with running(tmp_path, None) as (_, bus):
         assert [(each.name, each.queued) for each in await bus.subscribers()] == [("h", 1)]
+
+
+async def test_a_subscription_holds_at_once_on_the_gateways_own_loop(tmp_path):
+    seen = []
+    async with running(tmp_path, None) as (_, bus):
+
+        @bus.subscribe("A", name="one")
+        def note(event):
+            seen.append(event)
+
+        assert (await bus.publish("A", {"n": 1})).subscribers == 1
+        with pytest.raises(ValueError, match="already a subscriber"):
+            bus.subscribe("B", name="one")(print)
+        assert await bus.wait()
+        await bus.unsubscribe(note)
+        assert ((await bus.publish("A")).subscribers, seen) == (0, [{"n": 1}])
+
+
+async def test_one_process_unsubscribes_and_another_of_that_name_hears_on(tmp_path):
+    seen = []
+    async with (
+        running(tmp_path, None) as (_, stays),
+        running(tmp_path, None) as (_, leaves),
+    ):
+        await stays.subscribe("A", seen.append, name="shared")
+        await leaves.subscribe("A", print, name="shared")
+        await leaves.unsubscribe("shared")
+        assert (await leaves.publish("A", {"n": 1})).subscribers == 1
+        assert await eventually(lambda: seen) == [{"n": 1}]
+        await stays.unsubscribe("shared")
+        assert (await leaves.publish("A")).subscribers == 0
+
+
+def test_a_script_that_can_start_no_thread_at_its_end_loses_nothing(tmp_path, backend):
+    configured(tmp_path, backend.url, write(), subscriptions={"s": to()})
+    code = """import threading
+start = threading.Thread.start
+def as_in_python_3_12(thread):
+    if not threading.main_thread().is_alive(): raise RuntimeError("can't create new thread")
+    start(thread)
+threading.Thread.start = as_in_python_3_12
+bus = EventBus()
+async def main():
+    for n in range(5): bus.publish('Loan', {'n': n})
+asyncio.run(main())"""
+    assert run_script(tmp_path, code).stderr == ""
+    assert sorted(sent.json["n"] for sent in backend.seen) == list(range(5))
+
+
+@pytest.mark.parametrize(("is_made", "heard"), [(True, "reach.approval.denied"), (False, "")])
+def test_a_crash_at_an_approval_change_neither_loses_nor_invents_its_event(tmp_path, is_made, heard):
+    configured(tmp_path, None, write(approval="required"))
+    start = "bus = EventBus(); bus.subscribe('reach.approval.denied', lambda e: print(e.type), name='h')\n"
+    crash = f"""from agent_reach.calls import Decision
+gateway = bus.gateway
+store = gateway.services.ledger.store
+async def swap(row, swap=store.swap):
+    if {is_made}: await swap(row)
+    os.kill(os.getpid(), 9)
+async def main():
+    held = await gateway.call('mail')
+    store.swap = swap
+    await gateway.calls.deny(held.call_id, Decision())
+asyncio.run_coroutine_threadsafe(main(), gateway.events.loop).result()"""
+    assert run_script(tmp_path, start + crash).returncode == -9
+    intents = "bus.gateway.services.work.kinds['event-intent'].counts()"
+    left = f"asyncio.run_coroutine_threadsafe({intents}, bus.gateway.events.loop).result()"
+    done = run_script(tmp_path, f"{start}while {left}: time.sleep(0.01)")
+    assert (done.stdout.strip(), done.stderr) == (heard, "")

@@ -271,3 +271,52 @@ async def test_faults_name_their_line_and_fix(tmp_path, keys, said):
     with pytest.raises(ConfigError, match=rf"yaml:\d+: .*{said}"):
         async with running(tmp_path, None, write(), keys.pop("more", publisher()), **keys):
             pass
+
+
+async def test_a_write_is_not_sent_again_as_the_subscriptions_new_caller(tmp_path, backend):
+    backend.script("/mail", Gate())
+    sections = {"callers": {"old": {}, "new": {}}, "server": {"shutdown_timeout_ms": 50}}
+    async with running(
+        tmp_path, backend.url, write(), subscriptions={"s": to(caller="old", concurrency=1)}, **sections
+    ) as (_, bus):
+        for n in range(2):
+            await bus.publish("Loan", {"n": n})
+        await eventually(lambda: backend.seen)
+    async with running(
+        tmp_path, backend.url, write(), subscriptions={"s": to(caller="new", user="ann")}, **sections
+    ) as (_, bus):
+        [view] = await until(bus.subscribers, lambda views: not views[0].queued)
+    assert ([sent.json["n"] for sent in backend.seen], view.waiting) == ([0, 1], 1)
+
+
+@pytest.mark.parametrize("through", ["mail", "flow"])
+async def test_an_events_data_cannot_choose_the_key_of_a_call(tmp_path, backend, through):
+    sections = {
+        "subscriptions": {"s": to(through, arguments="$.data.order")},
+        "flows": [{"name": "flow", "steps": [{"id": "a", "tool": "mail", "arguments": "$.input.inner"}]}],
+    }
+    async with running(tmp_path, backend.url, write(), **sections) as (gateway, bus):
+        order = {"n": 1, "repeat_of": (await gateway.call("mail", {"n": 1})).call_id}
+        for _ in range(2):
+            await bus.publish("Loan", {"order": order if through == "mail" else {"inner": order}})
+        assert (await bus.wait(), await bus.dead_letters()) == (True, [])
+    assert [sent.json for sent in backend.seen] == [{"n": 1}] * 3
+
+
+async def test_a_dead_letter_shows_no_value_while_its_tool_is_away(tmp_path, caplog):
+    disabled = write(sensitive=["ssn"], enabled=False)
+    async with running(tmp_path, None, disabled, subscriptions={"s": to()}) as (_, bus):
+        await bus.subscribe("Loan", lambda event: int(event["ssn"]), max_retries=0)
+        await bus.publish("Loan", {"ssn": "078-05-1120"})
+        letters = await until(bus.dead_letters, lambda letters: len(letters) == 2)
+    assert [letter.data for letter in letters] == [{"ssn": "[redacted]"}] * 2
+    assert "078-05" not in f"{letters} {caplog.text}"
+
+
+async def test_a_webhook_keeps_its_connection(tmp_path, backend):
+    subscriptions = {"hook": hook(tmp_path, f"{backend.url}/hook?to=书", concurrency=1)}
+    async with running(tmp_path, backend.url, subscriptions=subscriptions) as (_, bus):
+        await asyncio.gather(*(bus.publish("Loan") for _ in range(20)))
+        assert await bus.wait()
+    assert [sent.query for sent in backend.seen] == [{"to": ["书"]}] * 20
+    assert len({sent.connection for sent in backend.seen}) < 10

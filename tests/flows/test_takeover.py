@@ -39,7 +39,7 @@ async def test_a_paused_process_sends_no_step_of_a_run_that_was_rolled_back(
         monkeypatch.setattr(store, "insert", pausing)
         calling = asyncio.create_task(paused.call("f", ORDER))
         await stopped.wait()
-        await other.services.work.table.release(paused.services.work.table.owner, 0)  # as its lease lapses
+        await other.services.work.table.release(paused.services.work.table.owner)  # as its lease lapses
         paused.services.work.takes_over = False
         [run] = await until(lambda: other.runs.newest(RunQuery(state="compensated")), bool)
         go_on.set()

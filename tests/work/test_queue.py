@@ -206,14 +206,14 @@ async def test_shutdown_hands_on_what_cannot_finish(config, open_gateway):
     await eventually(lambda: sorted(seen) == [0, 1, 2])
 
 
-async def test_retention_and_revival(queue):
+async def test_retention(queue):
     seen = []
     kind = queue.register("k", float, recording(seen, lambda item: done("dead", item.state)))
     await queue.add_all([kind.new("brief", 0.01), kind.new("kept", 60), kind.new("mark", 0, keep_s=60)])
     assert await kind.wait("brief", lambda item: False, 30) is None
     await finished(kind, "kept")
-    assert await kind.revive("kept") and not await kind.add("mark", 1)
-    await eventually(lambda: seen == [0.01, 60, 60])
+    assert not await kind.add("kept", 1) and not await kind.add("mark", 1)
+    assert seen == [0.01, 60]
 
 
 @pytest.mark.parametrize("decided", ["after", "before"])

@@ -24,33 +24,56 @@ class Enrolling:
 
     def start(self) -> None:
         """It writes only once it must, so that a look at the config leaves no trace."""
+        self._outbox.before_batch = self._catch_up
         if self._renewing is None:
-            self._started, self._outbox.before_batch = self._work.clock(), self.renew
+            self._started = self._work.clock()
             self._renewing = asyncio.create_task(self._renew_forever())
             self._work.start()
 
+    def enrol(self, subscriber: HandlerSubscriber) -> asyncio.Task[str]:
+        async def enrol() -> str:
+            await subscriber.start()
+            await self._catch_up()
+            return subscriber.name
+
+        self.start()
+        return self._work.spawn(enrol())
+
+    async def _catch_up(self) -> None:
+        """What an earlier run has left goes before anything new."""
+        present = list(self._outbox.subscribers.values())
+        await self.renew()
+        await self._work.survey()
+        if present == list(self._outbox.subscribers.values()):
+            self._outbox.before_batch = None
+
     async def renew(self) -> None:
         present = [each for each in self._outbox.subscribers.values() if not isinstance(each, Absent)]
-        await self._roster.enter([self._entry(each) for each in present])
-        self._outbox.before_batch = None
+        await self._roster.enter([entry for each in present for entry in self._entries(each)])
 
     async def since(self, subscriber: Subscriber) -> float:
         """When any process first ran it."""
         await self.renew()
         return min(entry.since for entry in await self._roster.entries() if entry.name == subscriber.name)
 
-    async def leave(self, subscribers: Sequence[Subscriber]) -> None:
-        if subscribers:
-            await self._roster.enter([self._entry(each)._replace(listens_until=0.0) for each in subscribers])
+    async def leave(self, subscribers: Sequence[HandlerSubscriber], *, for_good: bool) -> int:
+        entries = [entry for each in subscribers for entry in self._entries(each) if entry.owner or for_good]
+        if entries:
+            await self._roster.enter([entry._replace(listens_until=0.0) for entry in entries])
+        return len(subscribers)
 
-    def _entry(self, subscriber: Subscriber) -> Entry:
-        """Every process has the config's subscribers itself, so only a handler listens through the roster."""
-        now, owner, until = self._work.clock(), "", 0.0
+    def _entries(self, subscriber: Subscriber) -> list[Entry]:
+        """Every process has the config's subscribers itself, so only a handler listens through the roster.
+        A named one has an entry for this process too, which stays when another process unsubscribes."""
+        now, spans = self._work.clock(), {"": 0.0}
         if isinstance(subscriber, HandlerSubscriber):
-            owner, until = (
-                ("", now + self._kept_s) if subscriber.lasts else (self._work.table.owner, now + _LEASE_S)
-            )
-        return Entry(subscriber.name, owner, subscriber.kind, subscriber.patterns, until, now, self._started)
+            spans = {self._work.table.owner: now + _LEASE_S}
+            if subscriber.lasts:
+                spans[""] = now + self._kept_s
+        return [
+            Entry(subscriber.name, owner, subscriber.kind, subscriber.patterns, until, now, self._started)
+            for owner, until in spans.items()
+        ]
 
     async def _renew_forever(self) -> None:
         while True:
@@ -71,7 +94,7 @@ class Enrolling:
                 if isinstance(standing_in, Absent):
                     self._outbox.remove(standing_in)
             elif standing_in is None:
-                self._outbox.add(Absent(name))
+                self._outbox.add(Absent(name, was_tool=entry.kind == "tool"))
 
     async def stop(self) -> None:
         if renewing := self._renewing:

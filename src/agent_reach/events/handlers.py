@@ -48,15 +48,20 @@ class HandlerSubscriber(Subscriber):
         self._home = home
         self._is_async = inspect.iscoroutinefunction(handler)
         self._threads = Threads("event-handler")
-        self._is_closed = False
+        self._has_started = self._is_closed = False
         # One at a time, but queued in its thread: a turn of the loop between any two would bound the rate.
         self._line = self._threads.take() if settings.concurrency == 1 and not self._is_async else None
         self._turns = asyncio.Semaphore(settings.concurrency)
         if self._line:
             self.width = _LINE_LENGTH
 
+    def is_for(self, handler: Handler, patterns: tuple[str, ...]) -> bool:
+        return (self.handler, self.patterns) == (handler, patterns)
+
     async def start(self) -> None:
-        if self._line:
+        """Python 3.12 starts no thread once a script has ended, which is when it drains."""
+        if self._line and not self._has_started:
+            self._has_started = True
             await self._line.run(bool)
 
     async def deliver(self, event: Envelope, item: Item[Delivery]) -> Failure | Outcome | None:

@@ -147,7 +147,7 @@ class DeadLetters:
 
     async def _requeue(self, item: Item[Delivery]) -> bool:
         state, row = item.state, item.row
-        item.state = Delivery(state.event, spent_keys=state.spent_keys)
+        item.state = Delivery(state.event, sender=state.sender, spent_keys=state.spent_keys)
         row.status, row.attempts, row.expires, row.due = QUEUED, 0, NEVER, row.created
         if saved := await self._save(item):
             await self._outbox.kind(_tag_in(item)).wake(item.id)  # so that a command runs it too

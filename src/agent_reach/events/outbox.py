@@ -93,10 +93,13 @@ class Outbox:
         if self.before_batch:
             await self.before_batch()
         audience, now, items, counts = await self.audience(), self._work.clock(), [], []
+        senders = {each.tag: each.sender for each in self.subscribers.values()}
         for event in events:
             source, key = event.broker and tag_of(event.broker), event.key
             tags = [tag for tag, wants in audience.items() if tag != source and wants(event.type)]
-            items += [self.kind(tag).new(key, Delivery(event, unsent_at=now), status=QUEUED) for tag in tags]
+            for tag in tags:
+                delivery = Delivery(event, sender=senders.get(tag), unsent_at=now)
+                items.append(self.kind(tag).new(key, delivery, status=QUEUED))
             counts.append(len(tags))
         added = iter(await self._work.add_all(items) if items else ())
         self._last_stored = self._work.clock()

@@ -1,9 +1,13 @@
 """The gateway's own events. They hold names and ids, and never a call's arguments or result."""
 
+import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from ..adapters.base import Adapter
 from ..core.clock import timestamp
@@ -14,7 +18,8 @@ from ..pipeline.stage import Services
 from ..registry.registry import Registry
 from ..resilience.instances import Instance
 from ..store.database import StoreUnavailable
-from .event import Envelope
+from ..work.item import Item, Outcome, done
+from .event import Envelope, depth
 from .outbox import Outbox
 
 log = logging.getLogger("agent_reach")
@@ -28,11 +33,18 @@ TYPES = (
 Data = dict[str, Any]
 
 
+class Intent(Struct):
+    event: Envelope
+    call_id: str
+    step: tuple[float, str]  # of the call's timeline
+
+
 class OwnEvents:
-    def __init__(self, services: Services, outbox: Outbox, wrap: Callable[[str, Data], Envelope]) -> None:
+    def __init__(self, services: Services, outbox: Outbox, wrap: Callable[..., Envelope]) -> None:
         self._services, self._outbox, self._wrap = services, outbox, wrap
         self._registry: Registry | None = None
-        services.ledger.listeners.append(self._call_changed)
+        self._intents = services.work.register("event-intent", Intent, self._publish_if_made)
+        services.ledger.swap_approval = self._swap_approval
         services.on_trip.append(self._breaker_opened)
 
     def tools_changed(self) -> None:
@@ -47,27 +59,51 @@ class OwnEvents:
         instance.breaker.on_close = partial(self._tell, "breaker.closed", facts)
         self._tell("breaker.opened", facts)
 
-    def _call_changed(self, before: Row, after: Row) -> None:
-        if (before.state == "held") != (after.state == "held"):
-            change = {"held": "requested", "claimed": "approved"}.get(after.state, "denied")
-            self._tell(f"approval.{change}", partial(_approval, after))
+    async def _swap_approval(self, row: Row) -> bool:
+        """The event is stored before the change, and published once the ledger shows that it was made."""
+        change = {"held": "requested", "claimed": "approved"}.get(row.state, "denied")
+        is_over, type = asyncio.Event(), f"{OWN}approval.{change}"
+        try:
+            with _logged(type):
+                if event := await self._event(type, partial(_approval, row)):
+                    intent = Intent(event, row.id, row.timeline()[-1])
+                    await self._intents.run(event.event_id, intent, context=is_over)
+            return await self._services.ledger.store.swap(row)
+        finally:
+            is_over.set()
+
+    async def _publish_if_made(self, item: Item[Intent]) -> Outcome:
+        if item.context:
+            await item.context.wait()
+        row = await self._services.ledger.store.get(item.state.call_id)
+        if row and item.state.step in row.timeline():
+            await self._outbox.publish(item.state.event)
+        return done()
 
     def _tell(self, name: str, facts: Callable[[], Data | None]) -> None:
-        if self._outbox.may_be_wanted(type := OWN + name):
-            try:
-                # Wrapped here, where the event that has led to this one is known.
-                self._services.work.spawn(self._publish(self._wrap(type, {}), facts))
-            except CallFailed as refusal:
-                log.warning("%s is not published: %s", type, refusal)
+        type = OWN + name
 
-    async def _publish(self, event: Envelope, facts: Callable[[], Data | None]) -> None:
-        try:
-            wanted = any(wants(event.type) for wants in (await self._outbox.audience()).values())
-            if wanted and (data := facts()):
-                event.data = self._wrap(event.type, data | {"node": self._services.cluster.id}).data
-                await self._outbox.publish(event)
-        except (StoreUnavailable, CallFailed) as error:
-            log.warning("%s is not published: %s", event.type, error)
+        async def publish(hops: int) -> None:
+            with _logged(type):
+                if event := await self._event(type, facts, hops):
+                    await self._outbox.publish(event)
+
+        if self._outbox.may_be_wanted(type):
+            self._services.work.spawn(publish(depth()))  # here, the event that has led to this is known
+
+    async def _event(self, type: str, facts: Callable[[], Data | None], hops: int = 0) -> Envelope | None:
+        """None if nobody subscribes, or there is nothing to tell."""
+        if any(wants(type) for wants in (await self._outbox.audience()).values()) and (data := facts()):
+            return self._wrap(type, data | {"node": self._services.cluster.id}, hops=hops)
+        return None
+
+
+@contextmanager
+def _logged(type: str) -> Iterator[None]:
+    try:
+        yield
+    except (StoreUnavailable, CallFailed) as error:
+        log.warning("%s is not published: %s", type, error)
 
 
 def _approval(row: Row) -> Data:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from math import inf
@@ -98,13 +98,13 @@ class Events:
         for relay in self._relays:
             relay.open()
 
-    def envelope(self, type: object, data: object, event_id: object = None) -> Envelope:
+    def envelope(self, type: object, data: object, event_id: object = None, hops: int = 0) -> Envelope:
         """Checks an event, on any thread. Raises `CallFailed`."""
         if fault := type_fault(type):
             refuse("invalid_arguments", fault)
-        return self._wrap(str(type), data, event_id)
+        return self._wrap(str(type), data, event_id, hops)
 
-    def _wrap(self, type: str, data: object, event_id: object = None) -> Envelope:
+    def _wrap(self, type: str, data: object, event_id: object = None, hops: int = 0) -> Envelope:
         try:
             text = jsontext.encode_strictly({} if data is None else data)
             if len(text) > (limit := self.settings.max_bytes):
@@ -123,10 +123,10 @@ class Events:
             event_id=new_call_id() if event_id is None else checked_id(event_id),
             at=self._services.work.clock(),
             data=Raw(text),
-            hops=self.checked_depth(type, depth()),
+            hops=self._checked_depth(type, max(hops, depth())),
         )
 
-    def checked_depth(self, type: str, hops: int) -> int:
+    def _checked_depth(self, type: str, hops: int) -> int:
         if hops >= self.settings.max_hops:
             refuse(
                 "hop_limit",
@@ -136,47 +136,39 @@ class Events:
         return hops
 
     async def _publish_for(self, call: InvocationRequest, type: Any, data: Any, event_id: Any) -> Published:
-        event = self.envelope(type, data, event_id)
-        event.hops = self.checked_depth(event.type, depth(call.hops))
+        event = self.envelope(type, data, event_id, depth(call.hops))
         event.caller, event.user = call.caller.name, call.user
         event.trace = trace.inherited(call) | {"parent_id": "", "model": None}
         return await self.outbox.publish(event)
 
-    async def subscribe(
+    def subscribe(
         self,
         patterns: tuple[str, ...],
         handler: Handler,
         name: str | None,
         settings: DeliverySettings,
         home: asyncio.AbstractEventLoop | None,
-    ) -> str:
-        """Gives the subscriber's name. Raises `ValueError` if another has it."""
+    ) -> Awaitable[str]:
+        """It holds here at once, and for other processes once this has given the subscriber's name.
+        Raises `ValueError` if another has that."""
         usual = name or name_for(handler, patterns)
         for number in count(1):
             chosen = usual if number == 1 else f"{usual}#{number}"
             if (other := self.outbox.subscribers.get(chosen)) is None or other.kind == "absent":
-                break
-            if isinstance(other, HandlerSubscriber) and (other.handler, other.patterns) == (
-                handler,
-                patterns,
-            ):
-                return chosen
+                subscriber = HandlerSubscriber(chosen, patterns, settings, handler, home, lasts=bool(name))
+                self.outbox.add(subscriber)
+                return self.enrolling.enrol(subscriber)
+            if isinstance(other, HandlerSubscriber) and other.is_for(handler, patterns):
+                return self.enrolling.enrol(other)
             if name:
-                raise ValueError(f"There is already a subscriber named {name!r}. Choose another name.")
-        subscriber = HandlerSubscriber(chosen, patterns, settings, handler, home, lasts=bool(name))
-        self.outbox.add(subscriber)
-        self.enrolling.start()
-        await self.enrolling.renew()
-        # Python 3.12 starts no thread once a script has ended, which is when it drains. So start them now.
-        await asyncio.gather(subscriber.start(), self._services.work.table.get(""))
-        return chosen
+                break
+        raise ValueError(f"There is already a subscriber named {name!r}. Choose another name.")
 
-    async def unsubscribe(self, is_meant: Callable[[HandlerSubscriber], bool]) -> int:
+    def unsubscribe(self, is_meant: Callable[[HandlerSubscriber], bool]) -> Awaitable[int]:
         leaving = [each for each in self._handlers() if is_meant(each)]
         for subscriber in leaving:
             self.outbox.remove(subscriber)
-        await self.enrolling.leave(leaving)
-        return len(leaving)
+        return self.enrolling.leave(leaving, for_good=True)
 
     def _handlers(self) -> list[HandlerSubscriber]:
         return [each for each in self._subscribers if isinstance(each, HandlerSubscriber)]
@@ -208,7 +200,7 @@ class Events:
             relay.link.consumes = False
         await self.enrolling.stop()
         with suppress(StoreUnavailable):
-            await self.enrolling.leave([each for each in self._handlers() if not each.lasts])
+            await self.enrolling.leave(self._handlers(), for_good=False)
             awaited = self._subscribers if self.sees_through else self._handlers()
             if not await self.outbox.settle(awaited, (QUEUED,), wait_s):
                 log.warning("Some events are still undelivered. They wait for their subscribers' next run.")

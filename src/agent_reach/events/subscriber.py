@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 from ..config.settings import DeliverySettings
 from ..ledger.identity import digest
 from ..redaction.answers import Redaction
+from ..redaction.marks import Marks
 from ..work.item import Item, Outcome
 from .event import Envelope, matcher
 
@@ -26,6 +27,13 @@ class Failure(Struct, omit_defaults=True):
     after_s: float = 0  # what the subscriber asked for
 
 
+class Sender(Struct, frozen=True, array_like=True):
+    """The ledger keeps each caller's and user's keys apart."""
+
+    caller: str
+    user: str | None  # as the subscription has it
+
+
 class Delivery(Struct, omit_defaults=True):
     """One event for one subscriber. Once delivered it is empty, and its id keeps a copy out."""
 
@@ -33,6 +41,7 @@ class Delivery(Struct, omit_defaults=True):
     failure: Failure | None = None  # of a dead letter
     shown: Raw = Raw(b"null")  # and its data as an operator may see it
     # For a tool:
+    sender: Sender | None = None  # as whom it may have been sent
     spent_keys: int = 0
     awaits: str = ""  # a call that is pending or unknown
     unsent_at: float = 0  # when it was last known to have had no effect; zero after a replay
@@ -46,6 +55,7 @@ class Subscriber(ABC):
         self.tag = tag_of(name)
         self.width = settings.concurrency  # how many deliveries it is given at once
         self.wants = matcher(patterns)
+        self.sender: Sender | None = None
 
     @abstractmethod
     async def deliver(self, event: Envelope, item: Item[Delivery]) -> Failure | Outcome | None:
@@ -64,12 +74,21 @@ class Absent(Subscriber):
 
     kind = "absent"
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, was_tool: bool) -> None:
         super().__init__(name, (), DeliverySettings())
+        self._was_tool = was_tool
+
+    def redaction(self, event: Envelope) -> Redaction | None:
+        return hiding_all(event) if self._was_tool else None
 
     async def deliver(self, event: Envelope, item: Item[Delivery]) -> Failure:
         reason = "No process runs this subscriber any more. Bring it back, and replay this."
         return Failure("no_route", reason, in_doubt=bool(item.state.awaits), call_id=item.state.awaits)
+
+
+def hiding_all(event: Envelope) -> Redaction:
+    """Without its tool, nothing says which fields are sensitive."""
+    return Redaction(Marks.named(data := event.read_data()), data)
 
 
 def tag_of(name: str) -> str:

@@ -21,7 +21,7 @@ from ..registry.registry import Registry
 from ..work.item import Item, Outcome, later, park
 from .delivering import Alerts
 from .event import Envelope
-from .subscriber import RETRYING, WAITING, Delivery, Failure, Subscriber
+from .subscriber import RETRYING, WAITING, Delivery, Failure, Sender, Subscriber, hiding_all
 
 _FACTS = frozenset(["data", "type", "event_id", "timestamp", "caller", "user"])
 _THROTTLED = ("rate_limited", "overloaded")
@@ -42,7 +42,7 @@ class ToolSubscriber(Subscriber):
     ) -> None:
         super().__init__(name, patterns, settings)
         self._services, self._ledger, self._alerts = services, services.ledger, alerts
-        self._tool, self._user = settings.tool or "", settings.user
+        self._tool = settings.tool or ""
         self._call = None
         if settings.arguments is not None:
             self._call = BoundCall(arguments=settings.arguments, optional=settings.optional)
@@ -56,6 +56,8 @@ class ToolSubscriber(Subscriber):
             self._caller = services.callers.named(settings.caller)
         except UnknownCaller as error:
             raise SpecError(str(error), "caller") from None
+        self.sender = Sender(self._caller.name, settings.user)
+        self._user = settings.user
 
     def check(self, registry: Registry, *, strict: bool) -> None:
         """Once the tools are known; without `strict`, a backend has yet to list its own."""
@@ -71,10 +73,12 @@ class ToolSubscriber(Subscriber):
 
     async def deliver(self, event: Envelope, item: Item[Delivery]) -> Failure | Outcome | None:
         state, now = item.state, self._ledger.clock()
-        if not state.unsent_at:
-            state.unsent_at = now
-            await item.save()
         key = f"event {self.tag}{item.id} {state.spent_keys}"
+        if state.sender != self.sender and (row := await self._sent_as_before(event, state, key)):
+            return await self._judge(await self._ledger.present(row), row, item)
+        if not state.unsent_at or state.sender != self.sender:
+            state.unsent_at, state.sender = state.unsent_at or now, self.sender
+            await item.save()
         try:
             request = self._request(event, key)
         except Unbound as error:
@@ -93,6 +97,16 @@ class ToolSubscriber(Subscriber):
         if (row := await self._row(row_key)) and (answer.status == "pending" or not _may_send(row)):
             answer = await self._ledger.present(row)
         return await self._judge(answer, row, item)
+
+    async def _sent_as_before(self, event: Envelope, state: Delivery, key: str) -> Row | None:
+        """The call that may have been made before the subscription's caller or user was changed."""
+        with suppress(Unbound):
+            if sender := state.sender:
+                user = _user_of(sender.user, self._scope(event))
+                row = await self._row(digest((sender.caller, user, "key", key)))
+                if row and (state.awaits or not _may_send(row)):
+                    return row
+        return None
 
     async def _row(self, key: bytes) -> Row | None:
         row = await self._ledger.store.by_key(key) if self._ledger.store.exists() else None
@@ -137,15 +151,13 @@ class ToolSubscriber(Subscriber):
 
     def _request(self, event: Envelope, key: str) -> InvocationRequest:
         scope = self._scope(event)
-        user = self._user and bind(BoundCall(arguments={"user": self._user}), scope, None)[0]["user"]
-        if user is not None and not (type(user) in (str, int) and 0 < len(str(user)) <= 255):
-            raise Unbound(f"The value at {self._user} is not a user's name.")
         return InvocationRequest(
             tool=self._tool,
             arguments=self._arguments(scope),
             caller=self._caller,
-            user=None if user is None else str(user),
+            user=_user_of(self._user, scope),
             idempotency_key=key,
+            keeps_key=True,
             hops=(event.hop,),
             headers=None,
             **event.trace,
@@ -160,7 +172,9 @@ class ToolSubscriber(Subscriber):
 
     def redaction(self, event: Envelope) -> Redaction | None:
         tool = self._services.registry().find(self._tool)
-        if not tool or not tool.marks:
+        if tool is None:
+            return hiding_all(event)
+        if not tool.marks:
             return None
         scope, marks = self._scope(event), tool.marks
         given = {"data": scope["data"]}
@@ -170,6 +184,13 @@ class ToolSubscriber(Subscriber):
             with suppress(Unbound):
                 given["arguments"] = self._arguments(scope)
         return Redaction(marks, given)
+
+
+def _user_of(written: str | None, scope: dict[str, Any]) -> str | None:
+    user = written and bind(BoundCall(arguments={"user": written}), scope, None)[0]["user"]
+    if user is not None and not (type(user) in (str, int) and 0 < len(str(user)) <= 255):
+        raise Unbound(f"The value at {written} is not a user's name.")
+    return None if user is None else str(user)
 
 
 def _may_send(row: Row) -> bool:

@@ -43,6 +43,7 @@ class Ledger:
         self.listeners: list[Callable[[Row, Row], None]] = []
         self.keep_trying: Callable[[Callable[[], Awaitable[object]]], None] = lambda write: None
         self.before_wait_ends: Callable[[Row], Awaitable[None]] | None = None
+        self.swap_approval: Callable[[Row], Awaitable[bool]] | None = None  # into `held`, or out of it
 
     async def enter(self, draft: Row) -> bool:
         """Inserts a call. If the store's answer is lost, the call is not sent, and its row must say so."""
@@ -64,7 +65,8 @@ class Ledger:
         while latest and (changed := step(latest)):
             if self.before_wait_ends and ends_wait(latest, changed):
                 await self.before_wait_ends(latest)
-            if await self.store.swap(changed):
+            is_approval = (latest.state == "held") != (changed.state == "held")
+            if await ((is_approval and self.swap_approval) or self.store.swap)(changed):
                 self.changes.announce(row.id)
                 for listener in self.listeners:
                     listener(latest, changed)

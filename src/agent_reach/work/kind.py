@@ -110,14 +110,6 @@ class Kind(Generic[S]):
         woken = await self.queue.table.wake(f"{self.name} {id}", self.queue.clock(), note)
         return self.queue.rouse(woken, note)
 
-    async def revive(self, id: str, status: str = "") -> bool:
-        """Makes a finished item due again, with no attempts."""
-        if not self.queue.in_use():
-            return False
-        return self.queue.rouse(
-            await self.queue.table.revive(f"{self.name} {id}", status, self.queue.clock())
-        )
-
     async def remove(self, id: str) -> bool:
         return self.queue.in_use() and await self.queue.table.remove(f"{self.name} {id}")
 

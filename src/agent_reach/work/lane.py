@@ -77,7 +77,8 @@ class Lane:
     def _fill(self) -> None:
         while self._ready and self._running < self.kind.concurrency and not self._queue.closing:
             self.start(*self._ready.popleft())
-        if self._backlog and not self._claiming and self._room > 0:
+        # A claim costs the same for one item as for many, so it waits until half of the stock is used.
+        if self._backlog and not self._claiming and self._room > self.kind.prefetch // 2:
             self._claiming = True
             self._queue.spawn(self._claim())
 

@@ -207,8 +207,7 @@ class WorkQueue:
                     if self.held:
                         await self.table.renew(list(self.held), self.clock() + self.lease_s)
                     renewed = self.clock()
-                if self.in_use() and self.takes_over and not self.closing:
-                    await self._survey()
+                await self.survey()
                 failing = False
             except Exception as error:
                 if not failing:
@@ -223,11 +222,14 @@ class WorkQueue:
             kinds = [name for name, kind in self.kinds.items() if kind.concurrency]
             await self.table.offer(self.since, kinds, now, now + self.lease_s)
 
-    async def _survey(self) -> None:
+    async def survey(self) -> None:
+        """Takes up what is due, and what dead processes held."""
+        if not (self.in_use() and self.takes_over) or self.closing:
+            return
         survey = await self.table.survey(self.clock())
         if survey.dead:
             for owner in survey.dead:
-                await self.table.release(owner, self.clock())
+                await self.table.release(owner)
             survey = await self.table.survey(self.clock())
         for key, note in survey.woken:
             self._tell_holder(key, note)
@@ -260,7 +262,7 @@ class WorkQueue:
             if offered:
                 await self.table.withdraw_offer()
             if holds_some:
-                await self.table.release(self.table.owner, self.clock())
+                await self.table.release(self.table.owner)
 
     async def _rest(self, timeout_s: float | None) -> None:
         with suppress(TimeoutError):

@@ -45,7 +45,7 @@ _FIELDS = WorkRow.__struct_fields__
 _COLUMNS = ", ".join(_FIELDS)
 _SAVED = ("key", *_FIELDS[_FIELDS.index("epoch") :])
 _all_values, _saved_values = attrgetter(*_FIELDS), attrgetter(*_SAVED)
-_ROWS_PER_STATEMENT = 64
+_ROWS_PER_STATEMENT = 256
 _ROWS_PER_SWEEP = 2000
 
 # Leaps from lane to lane along the index, so that a look costs the same however much is waiting.
@@ -128,7 +128,9 @@ class WorkTable:
                 f"WHERE key IN (SELECT key {in_lane} AND due <= ? ORDER BY due LIMIT ?) RETURNING {_COLUMNS}",
                 (self.owner, until, *values, now, count),
             ).fetchall()
-            next_due = connection.execute(f"SELECT min(due) {in_lane}", values).fetchone()[0]
+            next_due = now  # a full claim has most likely left more
+            if len(claimed) < count:
+                next_due = connection.execute(f"SELECT min(due) {in_lane}", values).fetchone()[0]
             return sorted(map(_row, claimed), key=attrgetter("created")), _or_never(next_due)
 
         return await self._database.write(claim)
@@ -187,20 +189,13 @@ class WorkTable:
             *(note, at, at, at, at, value),
         )
 
-    async def revive(self, key: str, status: str, now: float) -> list[tuple[str, str]]:
-        return await self._write(
-            f"UPDATE work SET expires = {NEVER}, attempts = 0, note = '', status = ?, due = ? "
-            f"WHERE key = ? AND {_FINISHED} RETURNING key, lane",
-            *(status, now, key),
-        )
-
     async def remove(self, key: str) -> bool:
         return bool(await self._write("DELETE FROM work WHERE key = ? RETURNING key", key))
 
-    async def release(self, owner: str, now: float) -> None:
-        """Makes all that this owner holds due."""
+    async def release(self, owner: str) -> None:
+        """Makes all that this owner holds due, ahead of what was added later."""
         await self._write(
-            "UPDATE work SET owner = '', due = ? WHERE owner != '' AND owner = ? RETURNING key", now, owner
+            "UPDATE work SET owner = '', due = created WHERE owner != '' AND owner = ? RETURNING key", owner
         )
         if owner != self.owner:
             self._presence.forget(owner)

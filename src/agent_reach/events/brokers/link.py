@@ -87,11 +87,16 @@ class Link:
                 if self.trouble is None:
                     down_since = monotonic()
                     log.error("The broker %s is down: %s", self._name, self._said(error))
+                    self._tell_waiting()
                 self.trouble = self._said(error)
             self.secrets.refresh()
             with suppress(StoreUnavailable):
                 await self._reader.stays_down(self.trouble or "", monotonic() - down_since)
             await asyncio.sleep(_RETRY_S)
+
+    def _tell_waiting(self) -> None:
+        self._changed.set()
+        self._changed.clear()
 
     def _said(self, error: Exception) -> str:
         return self.secrets.scrub_text(str(error) or type(error).__name__)
@@ -140,8 +145,7 @@ class Link:
         if self.trouble:
             log.warning("The broker %s is back.", self._name)
         self._client, self.trouble = client, None
-        self._changed.set()
-        self._changed.clear()
+        self._tell_waiting()
         while True:
             reads = self.consumes and await self._reader.is_wanted()
             if not reads:

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections import deque
 from datetime import UTC, datetime
 from urllib.parse import quote, unquote
 
@@ -9,12 +10,13 @@ from nats import errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js import api
-from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
+from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, ServiceUnavailableError
 
 from ...net.addresses import authority
 from .base import BATCH, IDLE_S, Address, Client, Message, Rejected
 
 _ACK_WAIT_S = 10
+_PUBLISH_S = 4  # within the link's own timeout
 _HEADERS_BYTES = 4096  # the server counts them, and hangs up on a message that is too large
 
 
@@ -26,10 +28,12 @@ class BrokerClient(Client):
         self._nats = Nats()
         self._streams = self._nats.jetstream()
         self._error: Exception | None = None
+        self._refusals: deque[str] = deque(maxlen=1024)
 
     async def connect(self, address: Address, ip: str, tls: ssl.SSLContext | None) -> None:
         async def note(error: Exception) -> None:
             self._error = error
+            self._refusals.append(str(error).removeprefix("nats: ").lower())
 
         is_pair = address.username and address.password
         try:
@@ -78,15 +82,22 @@ class BrokerClient(Client):
             raise Rejected(
                 f"it is too large for the server's max_payload of {self._nats.max_payload:,} bytes"
             )
+        subject = f"{self.stream}.{message.type}"
         try:
             await self._streams.publish(
-                f"{self.stream}.{message.type}",
-                message.data,
-                stream=self.stream,
-                headers=headers | {"Nats-Msg-Id": key},
+                subject, message.data, _PUBLISH_S, self.stream, headers | {"Nats-Msg-Id": key}
             )
         except APIError as error:
             raise Rejected(error.description) from None
+        except NoStreamResponseError:
+            await self.ping()  # an outage looks the same
+            raise Rejected(
+                f"no stream took {subject}. Add {self.stream}.> to the stream's subjects"
+            ) from None
+        except TimeoutError:  # the server refuses by a notice to the connection, and sends no reply
+            if f'permissions violation for publish to "{subject}"'.lower() in self._refusals:
+                raise Rejected(f"this login may not publish to {subject}") from None
+            raise
 
     async def fetch(self) -> list[Message]:
         try:

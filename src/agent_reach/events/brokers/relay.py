@@ -90,9 +90,8 @@ class Relay(Subscriber):
             refuse("invalid_arguments", f"Its data is not JSON: {error}.")
         given = facts.get("event_id") or (data.get("event_id") if isinstance(data, dict) else None)
         event_id = facts.get("Nats-Msg-Id", f"{self.name}:{message.place}") if given is None else given
-        event = self._events.envelope(message.type, data, event_id)
         hops = facts.get("hops", "")
-        event.hops = self._events.checked_depth(event.type, int(hops[:4]) if hops.isdecimal() else 0)
+        event = self._events.envelope(message.type, data, event_id, int(hops[:4]) if hops.isdecimal() else 0)
         event.broker = self.name
         with suppress(KeyError, ValueError, OverflowError):
             event.at = max(min(datetime.fromisoformat(facts["timestamp"]).timestamp(), event.at), 0)
