@@ -17,8 +17,8 @@ from ..ledger.identity import key_digest
 from ..ledger.row import RUNNING, Row
 from ..pipeline.enrolment import FLOW
 from ..pipeline.following import followed
+from ..pipeline.projection import Projection
 from ..pipeline.stage import Services
-from ..pipeline.stages import shape
 from ..store.database import StoreUnavailable
 from .requests import STATES, CallQuery
 
@@ -133,7 +133,7 @@ class CallViews:
         tool = self._services.registry().revision_of(row.tool, row.revision)
         if answer.ok and tool and not answer.served_by:
             try:
-                await shape.Projection(tool).apply(answer)
+                await Projection(tool).apply(answer)
             except SpecError:
                 answer.payload = None
         answer.original = UNSET

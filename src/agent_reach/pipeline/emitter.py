@@ -16,8 +16,8 @@ from ..core.response import InvocationResponse
 from ..credentials.pieces import BytePieces, ValuePieces
 from ..credentials.scrubber import MASK, SCRUBBED, Scrubber
 from ..registry.tool import Tool
+from .projection import Projection
 from .stages.redact import redacted
-from .stages.shape import Projection
 
 Judge = Callable[[InvocationResponse], InvocationResponse]
 

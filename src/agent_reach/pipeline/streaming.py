@@ -12,7 +12,7 @@ from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..registry.tool import Tool
 from .emitter import AttemptEmitter, Judge
-from .stages.shape import Projection
+from .projection import Projection
 
 
 def streamed(send: Handler, tool: Tool, judge: Judge | None) -> Handler:
