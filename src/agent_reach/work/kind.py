@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 S = TypeVar("S")
 
+_EMPTY = b"{}"  # what is left of a delivered event. It has nothing to hide.
+
 _random_bits = SystemRandom().getrandbits
 
 
@@ -115,10 +117,12 @@ class Kind(Generic[S]):
 
     async def pack(self, item: Item[S]) -> None:
         text = encode(item.state)
-        item.row.state = await self.queue.sealer.seal_text(text, item.row.key) if self.sealed else text
+        is_plain = not self.sealed or text == _EMPTY
+        item.row.state = text if is_plain else await self.queue.sealer.seal_text(text, item.row.key)
 
     async def unpack(self, row: WorkRow) -> Item[S]:
-        text = await self.queue.sealer.unseal_text(row.state, row.key) if self.sealed else row.state
+        is_plain = not self.sealed or row.state == _EMPTY
+        text = row.state if is_plain else await self.queue.sealer.unseal_text(row.state, row.key)
         if text is None:
             raise Unreadable
         return Item(row, self._decode(text), self._save)

@@ -46,6 +46,7 @@ _COLUMNS = ", ".join(_FIELDS)
 _SAVED = ("key", *_FIELDS[_FIELDS.index("epoch") :])
 _all_values, _saved_values = attrgetter(*_FIELDS), attrgetter(*_SAVED)
 _ROWS_PER_STATEMENT = 256
+_ROUNDING = 16
 _ROWS_PER_SWEEP = 2000
 
 # Leaps from lane to lane along the index, so that a look costs the same however much is waiting.
@@ -260,7 +261,10 @@ def _save_all(connection: Connection, rows: list[WorkRow]) -> list[float | None]
     dues: list[float | None] = []
     for part in _parts(rows):
         values = list(chain.from_iterable(map(_saved_values, part)))
-        all_saved = connection.execute(_update(len(part)), values).rowcount == len(part)
+        # PostgreSQL plans each length of statement anew, so rows that match nothing round it up.
+        spare = -len(part) % _ROUNDING if len(part) > _ROUNDING else 0
+        values += ("", *_saved_values(part[0])[1:-1], b"") * spare
+        all_saved = connection.execute(_update(len(part) + spare), values).rowcount == len(part)
         if all_saved and all(row.owner or row.expires < NEVER for row in part):
             dues += [NEVER] * len(part)
         else:
