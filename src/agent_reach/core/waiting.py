@@ -40,7 +40,7 @@ def in_thread(function: Callable[..., T], *arguments: Any) -> "Future[T]":
 
 
 def start_thread(target: Callable[[], object], name: str | None = None) -> bool:
-    """False if the program has ended: Python 3.12 then starts none, and a script's gateway still drains."""
+    """False if the program has ended. Early Python 3.12 then start none, while a gateway drains."""
     try:
         Thread(target=target, name=name, daemon=True).start()
     except RuntimeError:

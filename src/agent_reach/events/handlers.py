@@ -59,7 +59,7 @@ class HandlerSubscriber(Subscriber):
         return (self.handler, self.patterns) == (handler, patterns)
 
     async def start(self) -> None:
-        """Python 3.12 starts no thread once a script has ended, which is when it drains."""
+        """Early Python 3.12 starts no thread once a script has ended, which is when it drains."""
         if self._line and not self._has_started:
             self._has_started = True
             await self._line.run(bool)
