@@ -1,1 +1,1 @@
-"""Another Agent-Reach gateway as a backend. server/federation.py is the other end."""
+"""Another Agent-Reach gateway as a backend. server/rest/federation.py is the other end."""
