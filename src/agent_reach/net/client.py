@@ -74,8 +74,13 @@ class HttpClient:
             if request.last_check:
                 request.last_check()
             connection.expire_at(now + timeout_s)
+            # A write leaves at once: the longer its connection waits, the likelier it is found closed.
             connection.begin(
-                content, head_only=request.method == "HEAD", streaming=False, max_bytes=max_bytes
+                content,
+                head_only=request.method == "HEAD",
+                streaming=False,
+                max_bytes=max_bytes,
+                may_wait=not is_write,
             )
             await connection.progress()
             connection.reply.body = connection.take()

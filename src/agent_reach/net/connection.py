@@ -11,6 +11,7 @@ from typing import Any, cast
 import httptools
 
 from .message import HttpReply, TransportFailure
+from .outbox import SMALL_BYTES, Outbox
 
 _MAX_HEAD_BYTES = 256 * 1024
 _STREAM_BUFFER_BYTES = 256 * 1024
@@ -21,6 +22,7 @@ _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 class Connection(asyncio.Protocol):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
+        self._outbox = Outbox.of(loop)
         self.usable = True  # open, and fit for another request
         self.idle_since = 0.0
         self.ended_by_closing = False  # so nothing proves that the reply is whole
@@ -32,7 +34,9 @@ class Connection(asyncio.Protocol):
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = self._expires = 0.0
 
-    def begin(self, request: bytes, *, head_only: bool, streaming: bool, max_bytes: int) -> None:
+    def begin(
+        self, request: bytes, *, head_only: bool, streaming: bool, max_bytes: int, may_wait: bool = False
+    ) -> None:
         """Writes a request. From here on, whatever goes wrong, it may have been delivered."""
         self.reply = HttpReply(0, {})
         self._headers = self.reply.headers
@@ -41,7 +45,10 @@ class Connection(asyncio.Protocol):
         self._inflater: Any = None
         self._failure: TransportFailure | None = None
         self._busy, self._head_only, self._streaming, self._max_bytes = True, head_only, streaming, max_bytes
-        self._transport.write(request)
+        if may_wait and len(request) < SMALL_BYTES:
+            self._outbox.put(self._transport, request)
+        else:
+            self._transport.write(request)
 
     @property
     def finished(self) -> bool:

@@ -8,22 +8,22 @@ import logging
 import re
 import socket
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
-from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
-from itertools import islice
-from time import monotonic
-from typing import cast
+from typing import TYPE_CHECKING, cast
 from urllib.parse import unquote
 
 import httptools
 
-from ..config.settings import ServerSettings
 from ..core.caller import NOBODY
+from ..net.outbox import SMALL_BYTES
 from .exchange import Exchange, Headers, Reply
+
+if TYPE_CHECKING:
+    from .connections import Connections
 
 log = logging.getLogger("agent_reach")
 
@@ -33,7 +33,6 @@ _MAX_HEAD_BYTES = 64 * 1024
 _MAX_HEADERS = 200
 _UNREAD_BYTES = 64 * 1024  # of a body that nobody has asked for yet
 _IDLE_S = 120  # longer than clients and load balancers keep a connection, so that it is they who close it
-_CANDIDATES = 200  # of the connections, when one must be dropped
 _STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
@@ -41,48 +40,8 @@ _BODILESS = (204, 304)
 _has_control = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
 
 
-class Connections:
-    """All those of one listener."""
-
-    def __init__(
-        self, serve: Callable[[Exchange], Awaitable[Reply | None]], settings: ServerSettings
-    ) -> None:
-        self.serve = serve
-        self.scheme = "https" if settings.tls else "http"
-        self.timeout_s = settings.client_timeout_ms / 1000
-        self.open: dict[Connection, None] = {}  # the oldest first
-        self.keep_alive = True
-        self._limit = -(-settings.max_connections // settings.workers)
-        self.tick()
-
-    def tick(self) -> None:
-        self.date = f"date: {formatdate(usegmt=True)}\r\n".encode()
-
-    def add(self, new: "Connection") -> None:
-        """Idle and slow clients give way, or they could keep everyone out. With none, the new one does."""
-        self.open[new] = None
-        if len(self.open) > self._limit:
-            dropped = next((other for other in islice(self.open, _CANDIDATES) if not other.is_served()), new)
-            del self.open[dropped]
-            dropped.transport.abort()
-
-    async def close(self, wait_s: float) -> None:
-        """Lets the requests in flight finish, for that long."""
-        self.keep_alive = False
-        for connection in list(self.open):
-            if not connection.has_request():
-                connection.close()
-        give_up = monotonic() + wait_s
-        while self.open and (left_s := give_up - monotonic()) > 0:
-            await asyncio.wait([connection.task for connection in self.open], timeout=left_s)
-        if tasks := [connection.task for connection in self.open]:
-            for connection in list(self.open):
-                connection.transport.abort()
-            await asyncio.wait(tasks, timeout=1)
-
-
 class Connection(asyncio.Protocol):
-    def __init__(self, connections: Connections) -> None:
+    def __init__(self, connections: "Connections") -> None:
         self.scheme = connections.scheme
         self.standing: Headers | None = None  # of a request that waits for notices
         self._all = connections
@@ -156,6 +115,7 @@ class Connection(asyncio.Protocol):
     def close(self) -> None:
         """TLS waits 30 s for the client's goodbye, which an idle one never says. A shutdown does not wait.
         At other times that limit must stay: it alone ends a client that reads no more."""
+        self._all.outbox.flush()
         if self.transport.is_closing():
             return
         ours, is_flushed = self.transport.get_extra_info("socket"), not self.transport.get_write_buffer_size()
@@ -182,7 +142,11 @@ class Connection(asyncio.Protocol):
         )
         if not body and reply.status in _BODILESS:  # a cache would take these for the stored reply's
             head = head.replace(b"content-type: %b\r\ncontent-length: 0\r\n" % reply.content_type, b"", 1)
-        self.transport.write(head if exchange.method == "HEAD" else head + body)
+        content = head if exchange.method == "HEAD" else head + body
+        if exchange.keep_alive and not self._waiting and len(content) < SMALL_BYTES:
+            self._all.outbox.put(self.transport, content)  # it leaves before the next request wakes this task
+        else:
+            self.transport.write(content)
 
     def begin(self, exchange: Exchange, headers: Sequence[tuple[bytes, bytes]]) -> None:
         """Opens a reply of unknown length."""
@@ -215,6 +179,7 @@ class Connection(asyncio.Protocol):
         """Not while an earlier request awaits its answer, for which this would be taken."""
         answering = self._answering or (self._waiting[0] if self._waiting else self._arriving)
         is_next = answering is None or (answering.chunks is not None and not answering.is_open)
+        self._all.outbox.flush()
         is_over = self._lingers or self.transport.is_closing()
         if is_next and (status == 500 or answering is self._arriving) and not is_over:
             head = b"content-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(text)

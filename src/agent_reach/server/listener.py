@@ -17,7 +17,8 @@ from ..core.tasks import Tasks
 from ..gateway import Gateway
 from ..net.addresses import authority
 from .app import App
-from .connection import Connection, Connections
+from .connection import Connection
+from .connections import Connections
 from .tls import Certificate
 
 if TYPE_CHECKING:
