@@ -31,6 +31,7 @@ def test_any_text_in_pieces(value, indent, max_nesting, place, damage):
     text = b" " + text[:place] + damage + text[place:]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bulk, "WHOLE_BYTES", 0)
+        patch.setattr(bulk, "_QUICK_BYTES", 0)
         patch.setattr(bulk, "_PIECE_BYTES", 6)
         in_pieces = outcome(lambda: asyncio.run(bulk.decode(text, max_nesting)))
     whole = outcome(lambda: jsontext.decode(text, max_nesting))
@@ -50,3 +51,13 @@ async def test_the_loop_turns_while_a_large_reply_is_read(tmp_path, backend):
     while not reading.done():
         turns += await asyncio.sleep(0, 1)
     assert turns > len(exact) / 100_000
+
+
+@pytest.mark.parametrize("leaf", [b"", b"1", b"0.12345678901234567890123", b'"[[["'])
+@pytest.mark.parametrize(("opening", "closing"), [(b"[", b"]"), (b'[{"a":', b"}]")])
+def test_a_long_text_meets_the_limit_on_nesting_exactly(opening, closing, leaf):
+    times = 98 // len(closing)
+    text = b'["%b", %b[%b]%b]' % (b"x" * 20_000, opening * times, leaf, closing * times)
+    assert len(jsontext.decode(text, 100)) == 2
+    with pytest.raises(jsontext.TooDeep):
+        jsontext.decode(text, 99)

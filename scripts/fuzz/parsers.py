@@ -39,7 +39,8 @@ _KINDS = [xsd.Integer(), xsd.Boolean(), xsd.Double(), xsd.Decimal(), xsd.Base64B
 
 
 def fuzz(run):
-    bulk.WHOLE_BYTES, bulk._PIECE_BYTES = 0, 8  # so that small texts go the way of large ones
+    # So that small texts go the way of large ones.
+    bulk.WHOLE_BYTES, bulk._QUICK_BYTES, bulk._PIECE_BYTES = 0, 0, 8
     targets = [
         (_calls, _CALLS),
         (_events, ["\ufeffevent: a\r\ndata: 1\ndata:2\r\rid: 3\n: x\nretry: 5\ndata\n\ndata: 4\n\n"]),

@@ -1,8 +1,9 @@
 """Large JSON, a piece at a time, so that other calls go on. A thread won't do: a parser holds the GIL."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from bisect import bisect
+from collections.abc import Callable, Iterator
+from itertools import accumulate, islice
 from typing import Any
 
 from msgspec import DecodeError, Raw, json
@@ -12,10 +13,10 @@ from .jsontext import encode
 
 WHOLE_BYTES = 2**18  # up to here it takes a few milliseconds at most
 
+_QUICK_BYTES, _QUICK_VALUES, _STRIDE = 2**23, 100_000, 251  # about ten milliseconds
 _PIECE_BYTES = 2**16
 _FEW = 8  # items
 _MAX_DEPTH = 8  # each level is scanned once more
-_FREED_AFTER_S = 0.05
 _members = json.Decoder(list[Raw] | dict[str, Raw]).decode
 
 
@@ -23,7 +24,7 @@ async def decode(
     text: bytes, max_nesting: int, decoder: Callable[[bytes], Any] | None = None, mends: bool = False
 ) -> Any:
     """As `jsontext.decode`."""
-    if len(text) <= WHOLE_BYTES:
+    if len(text) <= WHOLE_BYTES or _is_quick(text):
         return jsontext.decode(text, max_nesting, decoder, mends)
     reader = _Reader(max_nesting, decoder)
     try:
@@ -33,12 +34,17 @@ async def decode(
     except RecursionError:
         fault = jsontext.TooDeep(max_nesting)
     finally:
-        asyncio.get_running_loop().call_later(_FREED_AFTER_S, _free, reader.pieces)
+        asyncio.get_running_loop().call_soon(_free, reader.pieces)
     if isinstance(fault, jsontext.TooDeep):
         raise jsontext.TooDeep(max_nesting)
     if mends and (whole := jsontext.mended(text)) != text:
         return await decode(whole, max_nesting, decoder)
     raise jsontext.InvalidJson(str(fault))
+
+
+def _is_quick(text: bytes) -> bool:
+    """The time goes into making values, so long texts in few of them need no pieces. A sample counts them."""
+    return len(text) <= _QUICK_BYTES and text[::_STRIDE].count(b",") * _STRIDE <= _QUICK_VALUES
 
 
 class _Reader:
@@ -53,24 +59,18 @@ class _Reader:
             return jsontext.decode(bytes(text), self._max_nesting - depth, self._decoder)
         members = _members(text)
         if isinstance(members, dict):
-            return dict(zip(members, await self._each(members.values(), depth), strict=True))
+            return dict(zip(members, await self._each([*members.values()], depth), strict=True))
         return await self._each(members, depth)
 
-    async def _each(self, members: Iterable[Raw], depth: int) -> list[Any]:
+    async def _each(self, members: list[Raw], depth: int) -> list[Any]:
         values: list[Any] = []
-        small: list[Raw] = []
-        size = 0
-        for member in members:
-            if (length := len(member)) > _PIECE_BYTES or size > _PIECE_BYTES:
+        starts = [0, *accumulate(map(len, members))]
+        while (first := len(values)) < len(members):
+            if fitting := members[first : bisect(starts, starts[first] + _PIECE_BYTES) - 1]:
                 await asyncio.sleep(0)
-                values += self._piece(small, depth)
-                small, size = [], 0
-            if length > _PIECE_BYTES:
-                values.append(await self.read(member, depth + 1))
+                values += self._piece(fitting, depth)
             else:
-                small.append(member)
-                size += length
-        values += self._piece(small, depth)
+                values.append(await self.read(members[first], depth + 1))
         return values
 
     def _piece(self, members: list[Raw], depth: int) -> list[Any]:
@@ -80,9 +80,9 @@ class _Reader:
 
 
 def _free(pieces: list[list[Any]]) -> None:
-    """Freeing takes half as long as reading. These references outlast the call's own, and go singly."""
+    """Freeing takes half as long as reading. Most calls end in this turn, so these references go last."""
     if pieces:
-        pieces.pop()
+        del pieces[:_FEW]
         asyncio.get_running_loop().call_soon(_free, pieces)
 
 

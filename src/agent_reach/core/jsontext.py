@@ -1,5 +1,6 @@
 """JSON that keeps numbers exact and refuses runaway nesting."""
 
+import gc
 import math
 import re
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from typing import Any
 import msgspec
 
 MAX_NESTING = 100
+
+_LONG_BYTES = 2**13
 EXACT_UP_TO = 2**53  # the integers that a double holds
 NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # as text, by their `repr`
 
@@ -74,8 +77,21 @@ def decode(
         if mends and (whole := mended(text)) != text:
             return decode(whole, max_nesting, decoder)
         raise InvalidJson(str(error)) from None
-    check_nesting(text, max_nesting)
+    if len(text) < _LONG_BYTES or not _is_shallow(value, max_nesting, len(text)):
+        check_nesting(text, max_nesting)
     return value
+
+
+def _is_shallow(value: Any, limit: int, most: int) -> bool:
+    """Clears a long text sooner than `check_nesting` can: the collector lists a level's members in C.
+    It gives up where it strays from the JSON, as it can through a Decimal's type."""
+    level = [value]
+    for _ in range(limit):
+        if (most := most - len(level := gc.get_referents(*level))) < 0:
+            return False
+        if not level:
+            return True
+    return False
 
 
 def check_nesting(text: bytes, max_nesting: int) -> None:

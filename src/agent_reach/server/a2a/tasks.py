@@ -10,6 +10,7 @@ import msgspec
 from a2a.utils.errors import InternalError, TaskNotFoundError
 
 from ...cluster.board import CutOff, Key, key_of
+from ...core.bulk import size_up_to
 from ...core.caller import Caller
 from ...core.jsontext import encode
 from ...core.response import CallRecord, InvocationResponse, decode_answer
@@ -50,7 +51,8 @@ class Tasks:
 
     async def keep(self, id: TaskId, answer: InvocationResponse | None) -> None:
         """For an answer that the ledger may not have under the task's key. None forgets the last one."""
-        text = answer and encode(answer)
+        fits = answer and size_up_to(answer.payload, _MAX_KEPT_BYTES) <= _MAX_KEPT_BYTES
+        text = encode(answer) if fits else None
         with suppress(CutOff):
             if text and len(text) <= _MAX_KEPT_BYTES:
                 await self._board.write(id.place, {"": text}, self._ttl_ms)
