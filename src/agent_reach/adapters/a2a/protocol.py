@@ -11,6 +11,7 @@ from a2a.compat.v0_3 import types as legacy
 from a2a.types import a2a_pb2
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from google.protobuf.message import Message
+from msgspec import Raw
 
 from ...core.peer import Json
 
@@ -108,7 +109,7 @@ def _through(message: Any, convert: Callable[[Json], Json], *, to_legacy: bool =
 
 
 def _wrapped(part: Json) -> Json:
-    if type(part["data"]) is dict:
+    if type(part["data"]) in (dict, Raw):  # which is an object, already encoded
         return part
     return part | {"data": {"value": part["data"]}, "metadata": {_WRAPPED: True}}
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw
 
 from ...core.binary import is_binary
 from ...core.ids import new_call_id
@@ -95,8 +95,8 @@ def _parts(data: Any, *, as_item: bool) -> list[Json]:
         return [{"raw": data["data"], "mediaType": data["content_type"]}]
     if isinstance(data, str) and not as_item:
         return [{"text": data}]
-    parts: list[Json] = [{"data": data, "mediaType": "application/json"}]
     text = encode(data)
+    parts: list[Json] = [{"data": Raw(text) if type(data) is dict else data, "mediaType": "application/json"}]
     # An SDK reads a data part's numbers as doubles. The first test spares most results the slower one.
     if b"0" * 16 in text.translate(_AS_ZEROS) and _MAY_ROUND(b":" + text):
         parts.append({"text": text.decode(), "mediaType": "application/json"})
