@@ -5,9 +5,11 @@ import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+
+T = TypeVar("T")
 
 MAX_NESTING = 100
 
@@ -70,7 +72,9 @@ def decode(
 ) -> Any:
     """`decoder` reads numbers in another way. `mends` is for a reply, whose author can't be asked to."""
     try:
-        value = (decoder or _decode)(text)
+        value = (
+            (decoder or _decode)(text) if len(text) < _LONG_BYTES else uncollected(decoder or _decode, text)
+        )
     except RecursionError:
         raise TooDeep(max_nesting) from None
     except (ValueError, ArithmeticError, msgspec.DecodeError) as error:
@@ -80,6 +84,17 @@ def decode(
     if len(text) < _LONG_BYTES or not _is_shallow(value, max_nesting, len(text)):
         check_nesting(text, max_nesting)
     return value
+
+
+def uncollected(decoder: Callable[[bytes], T], text: bytes) -> T:
+    """Decoding makes no garbage, and the collector would search the whole heap again and again meanwhile."""
+    if not gc.isenabled():
+        return decoder(text)
+    gc.disable()
+    try:
+        return decoder(text)
+    finally:
+        gc.enable()
 
 
 def _is_shallow(value: Any, limit: int, most: int) -> bool:

@@ -1,12 +1,13 @@
 """The answer to a call, the same through every interface."""
 
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.json import Decoder
 
 from .codes import CODES, Layer
-from .jsontext import exact_number
+from .jsontext import exact_number, uncollected
 
 Status = Literal["succeeded", "degraded", "pending", "failed", "unknown"]
 SideEffect = Literal["none", "applied", "unknown"]
@@ -78,7 +79,7 @@ class CallRecord(InvocationResponse, kw_only=True):
     arguments: Any = UNSET
 
 
-decode_answer = Decoder(InvocationResponse, float_hook=exact_number).decode
+decode_answer = partial(uncollected, Decoder(InvocationResponse, float_hook=exact_number).decode)
 
 
 class CallFailed(Exception):

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ..core.jsontext import encode_sorted, exact_number
+from ..core.jsontext import encode_sorted, exact_number, uncollected
 
 
 def _whole_or_exact(text: str) -> Any:
@@ -20,7 +20,7 @@ def canonical(value: Any) -> bytes:
     """JSON in which neither the order of keys nor 5 against 5.0 makes a difference."""
     text = encode_sorted(value)
     if b".0," in text or b".0}" in text or b".0]" in text:
-        return encode_sorted(_with_whole_numbers(text))
+        return encode_sorted(uncollected(_with_whole_numbers, text))
     return text
 
 
