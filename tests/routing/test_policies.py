@@ -160,6 +160,17 @@ async def test_local_cache_is_filled_by_a_read_and_a_miss_is_not_degraded(tmp_pa
         assert (await gateway.execute(DO, user="ann")).served_by == "a"
 
 
+@pytest.mark.parametrize("cache", ["local_cache", {"tool": "local_cache"}])
+async def test_a_write_clears_local_cache_however_a_fallback_names_it(tmp_path, backend, cache):
+    policies = [policy("a", fallback=[cache])]
+    async with embedded(tmp_path, backend.url, READS[0], WRITES[1], policies=policies) as gateway:
+        assert (await gateway.execute(DO)).served_by == "a"
+        backend.script("/a", *[reply(status=503)] * 6)
+        assert (await gateway.execute(DO)).served_by == "local_cache"
+        assert (await gateway.call("b")).ok
+        assert not (await gateway.execute(DO)).ok
+
+
 async def test_manual_review_as_a_target_or_a_last_resort(tmp_path, backend):
     backend.script("/a", reply(status=429))
     policies = [

@@ -101,9 +101,8 @@ class Snapshot:
 
     def caches(self) -> bool:
         """Whether a tool or a policy may keep an answer."""
-        policies = (policy for policy, _ in self.config.policies)
         return any(tool.spec.cache for tool in self.registry.every_version) or any(
-            LOCAL_CACHE in (policy.target, *policy.fallback) for policy in policies
+            target.name == LOCAL_CACHE for policy in self.router.policies for target in policy.chain
         )
 
     def _check_references(self) -> None:
