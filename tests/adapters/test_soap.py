@@ -376,6 +376,7 @@ async def test_a_wsdl_reaches_only_its_own_place(tmp_path, backend):
     [
         ({"port": "Mian"}, "Main"),
         ({"soap_headers": {"A": {"Password": "hunter22"}}}, "literal secret"),
+        ({"soap_headers": {"A": {"entry": [{"Password": "hunter22"}]}}}, "literal secret"),
         ({"soap_headers": {"A": 1}}, "'A'"),
     ],
 )

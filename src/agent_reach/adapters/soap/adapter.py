@@ -43,6 +43,8 @@ class SoapAdapter(DescribedAdapter):
     def _with_references(self, value: Any, *path: str) -> Any:
         if isinstance(value, dict):
             return {name: self._with_references(item, *path, name) for name, item in value.items()}
+        if isinstance(value, list):  # an element that repeats
+            return [self._with_references(item, *path) for item in value]
         with under(*path):
             is_secret = (isinstance(value, str) and is_reference(value)) or _NAMES_A_SECRET(path[-1])
             return self.secrets.reference(str(value)) if is_secret else value
@@ -87,6 +89,8 @@ class SoapAdapter(DescribedAdapter):
         async def revealed(value: Any) -> Any:
             if isinstance(value, dict):
                 return {name: await revealed(item) for name, item in value.items()}
+            if isinstance(value, list):
+                return [await revealed(item) for item in value]
             return await value.fetch(call.credential_wait_s) if isinstance(value, Secret) else value
 
         arguments = Completed(call.arguments)
