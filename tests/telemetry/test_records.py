@@ -370,3 +370,20 @@ def test_a_value_is_kept_whole_or_as_the_start_of_its_json(value, limit):
     record, whole = Record("id", "t", "c", "succeeded", data=value), encode(value)
     payloads.cut(record, limit)
     assert record.data == (value if len(whole) <= limit else whole[:limit].decode(errors="ignore") + "…")
+
+
+def test_a_refused_action_or_turn_is_recorded(tmp_path, backend):
+    keys = {"idempotency-key": "a", "x-idempotency-key": "b"}
+    with serve(write_config(tmp_path, config_for(backend.url, tool()))) as server:
+        answers = [
+            server.request("POST", path, body, headers=headers)[1]
+            for path in ("/v1/execute", "/v1/tool-calls")
+            for body, headers in (
+                ({"action_type": "t"}, keys),
+                (b"{", None),
+                ({"calls": 1, "format": 2}, None),
+            )
+        ]
+    records = json.loads(cli("calls", "--json", cwd=tmp_path).stdout)["records"]
+    assert {answer["error"]["code"] for answer in answers} == {"invalid_request"}
+    assert sorted(record["call_id"] for record in records) == sorted(answer["call_id"] for answer in answers)

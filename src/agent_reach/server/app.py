@@ -42,6 +42,8 @@ class App:
         except BodyTooLarge:
             reply = self._refuse(exchange, too_large(self._gateway.limits.request_bytes))
         except (CallFailed, StoreUnavailable) as error:
+            if isinstance(error, CallFailed):
+                self._record(exchange, error.response)
             reply = refusal_of(error)
         if reply is not None and reply.status in (401, 403):
             return self._sign_in.challenge(exchange, reply)
@@ -73,12 +75,13 @@ class App:
         return await route.handler(exchange, *parameters)
 
     def _refuse(self, exchange: Exchange, refusal: InvocationResponse) -> Reply:
-        """What was meant as a call gets a record."""
+        self._record(exchange, stamped(refusal))
+        return answer(refusal)
+
+    def _record(self, exchange: Exchange, refusal: InvocationResponse) -> None:
+        """What was meant as a call gets a record, and the refusal that record's ids."""
         if exchange.method == "POST" and (meant := _CALLING(exchange.path)):
-            return answer(
-                self._gateway.recorder.unread(refusal, meant[1] or "", exchange.caller, exchange.headers)
-            )
-        return answer(stamped(refusal))
+            self._gateway.recorder.unread(refusal, meant[1] or "", exchange.caller, exchange.headers)
 
     def _no_route(self, exchange: Exchange) -> Reply:
         if allowed := ", ".join(self.router.methods_at(exchange.path)):

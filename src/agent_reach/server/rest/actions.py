@@ -3,9 +3,8 @@
 from msgspec import Struct, defstruct, field, structs
 
 from ...core.action import ActionSpec
-from ...core.calls import stamped
 from ...core.options import CallOptions
-from ...core.response import InvocationResponse
+from ...core.response import CallFailed, InvocationResponse
 from ...gateway import Gateway
 from ..exchange import Exchange, Reply, answer, reply_of
 from ..routes import Route
@@ -62,7 +61,7 @@ class ActionRoutes:
         if isinstance(fields, InvocationResponse):
             return answer(self._gateway.recorder.unread(fields, "", exchange.caller, exchange.headers))
         if refusal := exchange.add_key_to(fields):
-            return answer(stamped(refusal))
+            raise CallFailed(refusal)
         return answer(
             await self._gateway.run_action(fields, exchange.caller, exchange.hops(), exchange.headers)
         )

@@ -5,9 +5,9 @@ from urllib.parse import parse_qs
 
 from msgspec import Struct
 
-from ...core.calls import OPTIONS, build_request, stamped
+from ...core.calls import OPTIONS, build_request
 from ...core.options import CallOptions
-from ...core.response import InvocationResponse
+from ...core.response import CallFailed, InvocationResponse
 from ...exports.turn import Turn, TurnReply
 from ...gateway import Gateway
 from ..exchange import Exchange, Reply, answer, reply_of
@@ -93,7 +93,7 @@ class ToolRoutes:
     async def tool_calls(self, exchange: Exchange) -> Reply:
         fields = await fields_of(exchange, self._gateway.limits, _AROUND_ARGUMENTS)
         if refused := exchange.add_key_to(fields):
-            return answer(stamped(refused))
+            raise CallFailed(refused)
         body = parsed(fields, ToolCallsBody)
         turn = Turn(body.calls, body.format)
         options = {name: value for name, value in fields.items() if name in OPTIONS}
