@@ -44,6 +44,8 @@ class Projection:
             self.steps["summarise"] = self._summarise
 
     async def apply(self, response: InvocationResponse) -> None:
+        if not self.steps:
+            return
         if len(encode(response.payload)) > LARGE_BYTES:
             await asyncio.to_thread(self._apply, response)
         elif response.payload is not None:
@@ -64,7 +66,7 @@ class Projection:
 
     async def apply_to_chunk(self, piece: InvocationResponse) -> None:
         """A stream's values are shaped one by one, so that they are the same live and collected."""
-        if len(encode(piece.payload)) > LARGE_BYTES:
+        if self.steps and len(encode(piece.payload)) > LARGE_BYTES:
             await asyncio.to_thread(self._apply_to_chunk, piece)
         else:
             self._apply_to_chunk(piece)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, cast
 
 from msgspec.structs import replace
 
-from ...core import jsontext, verdicts
+from ...core import bulk, jsontext, verdicts
 from ...core.handler import Effect, Handler
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
@@ -84,7 +84,7 @@ def envelope_sender(
         until = monotonic() + call.attempt_timeout_s
         arguments = await complete(call) if complete else call.arguments
         try:
-            if len(jsontext.encode(call.arguments)) < _INLINE_BYTES:
+            if bulk.size_up_to(call.arguments, _INLINE_BYTES) < _INLINE_BYTES:
                 request = envelope.write(arguments)
             else:
                 request = await asyncio.to_thread(envelope.write, arguments)
