@@ -174,8 +174,7 @@ class RedisBoard(Board):
     async def close(self) -> None:
         while self._keeping and not self._keeping.done():  # the library can swallow a cancellation
             self._keeping.cancel()
-            with suppress(TimeoutError):
-                await asyncio.wait([self._keeping], timeout=_RETRY_S)
+            await asyncio.wait([self._keeping], timeout=_RETRY_S)
 
 
 def _describe(error: Exception) -> str:

@@ -12,10 +12,9 @@ from msgspec import Raw, Struct
 from ..config.source import SpecError
 from ..core import jsontext
 from ..core.caller import wildcards
-from ..core.calls import stamped
+from ..core.calls import declined
 from ..core.clock import timestamp
 from ..core.event_types import OWN, is_type
-from ..core.response import CallFailed, failure
 from ..ledger.identity import digest
 
 _is_generated = re.compile(r"[0-9a-f]{32}").fullmatch
@@ -83,7 +82,7 @@ class Published(Struct):
 
 
 def refuse(code: str, message: str) -> NoReturn:
-    raise CallFailed(stamped(failure(code, message)))
+    raise declined(code, message)
 
 
 def checked_id(event_id: object) -> str:

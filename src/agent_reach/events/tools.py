@@ -8,11 +8,10 @@ from ..access.callers import UnknownCaller
 from ..config.settings import SubscriptionSettings
 from ..config.source import SpecError, under
 from ..config.tool import BoundCall
-from ..core.nearest import did_you_mean
 from ..core.request import InvocationRequest
 from ..core.response import InvocationResponse
 from ..flows.binding import Unbound, bind
-from ..ledger.identity import digest
+from ..ledger.identity import key_digest
 from ..ledger.row import Row
 from ..mapping.template import Template, check_names
 from ..pipeline.stage import Services
@@ -63,7 +62,7 @@ class ToolSubscriber(Subscriber):
         """Once the tools are known; without `strict`, a backend has yet to list its own."""
         if (tool := registry.find(self._tool)) is None:
             if strict and self._tool not in registry.disabled:
-                hint = did_you_mean(self._tool, [tool.name for tool in registry.tools])
+                hint = registry.hint(self._tool)
                 raise SpecError(f"There is no tool {self._tool!r}.{hint}", "tool")
         elif why := tool.refusal(self._caller):
             raise SpecError(f"{self._caller.name} may not call {tool.name}: {why}.", "caller")
@@ -83,18 +82,18 @@ class ToolSubscriber(Subscriber):
             request = self._request(event, key)
         except Unbound as error:
             return Failure("invalid_arguments", str(error), in_doubt=bool(state.awaits))
-        row_key = digest((self._caller.name, request.user, "key", key))
+        row_key = key_digest(self._caller.name, request.user, key)
         may_have_expired = (now - state.unsent_at) * 1000 >= self._ledger.settings.retention_ms
         row = await self._row(row_key) if state.awaits or may_have_expired else None
         if row is None and (state.awaits or (may_have_expired and not self._is_harmless())):
             reason = "Its call may have been made, and has expired from the ledger. Check the backend."
             return Failure("outcome_unknown", reason, in_doubt=True, call_id=state.awaits)
-        if row and (state.awaits or not _may_send(row)):
+        if row and (state.awaits or not row.is_safe_to_send):
             return await self._judge(await self._ledger.present(row), row, item)
         if (answer := await self._services.invoke(request)).ok:
             return None
         # A refusal of this try, as of a tool that has since been changed, says nothing of an earlier one.
-        if (row := await self._row(row_key)) and (answer.status == "pending" or not _may_send(row)):
+        if (row := await self._row(row_key)) and (answer.status == "pending" or not row.is_safe_to_send):
             answer = await self._ledger.present(row)
         return await self._judge(answer, row, item)
 
@@ -103,8 +102,8 @@ class ToolSubscriber(Subscriber):
         with suppress(Unbound):
             if sender := state.sender:
                 user = _user_of(sender.user, self._scope(event))
-                row = await self._row(digest((sender.caller, user, "key", key)))
-                if row and (state.awaits or not _may_send(row)):
+                row = await self._row(key_digest(sender.caller, user, key))
+                if row and (state.awaits or not row.is_safe_to_send):
                     return row
         return None
 
@@ -118,7 +117,7 @@ class ToolSubscriber(Subscriber):
         state, error, now = item.state, answer.error, self._ledger.clock()
         if answer.ok or error is None or error.code == "undone":
             return None
-        if row and not row.has_ended and not _may_send(row):
+        if row and not row.has_ended and not row.is_safe_to_send:
             if answer.status == "unknown" and state.awaits != answer.call_id:
                 text = (
                     f"The call that {self.name} made for an event may or may not have taken effect, and is "
@@ -128,7 +127,7 @@ class ToolSubscriber(Subscriber):
             state.awaits = answer.call_id
             return park(WAITING, answer.call_id, _LOOK_AGAIN_S)
         # A key that was never sent under is free, but not for the arguments of a changed subscription.
-        is_outdated = error.code == "key_reused" and bool(row and _may_send(row))
+        is_outdated = error.code == "key_reused" and bool(row and row.is_safe_to_send)
         is_spent = is_outdated or bool(row and row.state == "failed")
         state.awaits, state.unsent_at, state.spent_keys = "", now, state.spent_keys + is_spent
         if is_outdated:
@@ -191,7 +190,3 @@ def _user_of(written: str | None, scope: dict[str, Any]) -> str | None:
     if user is not None and not (type(user) in (str, int) and 0 < len(str(user)) <= 255):
         raise Unbound(f"The value at {written} is not a user's name.")
     return None if user is None else str(user)
-
-
-def _may_send(row: Row) -> bool:
-    return row.state == "released" or (row.state == "unknown" and row.effect == "idempotent")

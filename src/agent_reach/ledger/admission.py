@@ -45,8 +45,7 @@ async def _meet_key(ledger: Ledger, draft: Row, earlier: Row, deadline: float) -
         return Answered(answers.under_other_headers(earlier, has_its_key=True), earlier)
     row = await ledger.follow(await _wait_out(ledger, earlier, RUNNING, deadline))
     # Calls that waited for one attempt share its answer. Otherwise a key is free where a send is safe.
-    safe_to_send = row.state == "released" or (row.state == "unknown" and row.effect == "idempotent")
-    if safe_to_send and not (earlier.state in RUNNING and row.owner):
+    if row.is_safe_to_send and not (earlier.state in RUNNING and row.owner):
         await ledger.store.free_key(row)
         return None
     if row.undelivered and row.state not in RUNNING:

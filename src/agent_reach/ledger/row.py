@@ -77,6 +77,11 @@ class Row(Struct, kw_only=True, gc=False):
     events: bytes = b""  # JSON arrays of a time and a text, each followed by a comma
 
     @property
+    def is_safe_to_send(self) -> bool:
+        """Whether another call may be sent under its key."""
+        return self.state == "released" or (self.state == "unknown" and self.effect == "idempotent")
+
+    @property
     def is_awaited(self) -> bool:
         """Whether it has outlived its request, so that parked work may be waiting for it to end."""
         return self.state in WAITING or (self.state in RUNNING and self.epoch > 0)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from time import monotonic, time
 
 from ..config.load import Config
+from ..core.waiting import within
 from ..store.database import Connection, InDoubt, StoreUnavailable
 from . import tables
 from .blocks import BLOCK_BYTES, Block, Row
@@ -92,8 +93,8 @@ class Journal:
     async def _keep_flushing(self) -> None:
         while True:
             unsaved = self._unsaved.minutes or self._full or len(self._block.lines) > self._saved_lines
-            if unsaved or await _within(self._busy, _PRUNE_S):
-                await _within(self._hurry, min(_FLUSH_S, self._metrics.interval_s))
+            if unsaved or await within(_PRUNE_S, self._busy):
+                await within(min(_FLUSH_S, self._metrics.interval_s), self._hurry)
             await self.flush(roll_up=monotonic() - self._rolled >= self._metrics.interval_s)
 
     async def flush(self, *, roll_up: bool) -> None:
@@ -195,10 +196,3 @@ class Journal:
         if self._durations or self._unsaved.minutes or self._in_doubt or self._block.lines or self._full:
             await self.flush(roll_up=True)
         await self.database.close()
-
-
-async def _within(event: asyncio.Event, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()

@@ -2,10 +2,9 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..ledger.row import RUNNING, WAITING
 from .row import NEVER, WorkRow
 
 S = TypeVar("S")
@@ -22,7 +21,6 @@ class Outcome(NamedTuple):
     after_s: float = NEVER
     keep_s: float | None = None
     awaits: str = ""
-    while_in: Container[str] = WAITING + RUNNING  # the states of that call
     failed: bool = False
 
 

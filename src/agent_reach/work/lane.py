@@ -131,7 +131,7 @@ class Lane:
             if outcome.awaits:  # stored before the look, so that no change to the call falls between them
                 row.awaits = outcome.awaits
                 await item.save()
-                if not await self._queue.is_waiting(outcome.awaits, outcome.while_in):
+                if not await self._queue.is_waiting(outcome.awaits):
                     outcome = outcome._replace(after_s=self._queue.survey_s / 10)
             elif outcome.keep_s != 0:
                 await self.kind.pack(item)

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Container, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any, TypeVar
 
 from ..core.changes import Changes
+from ..core.tasks import Tasks
 from ..ledger.ledger import Ledger
 from ..ledger.row import Row, ends_wait
 from ..ledger.sealing import Sealer
@@ -46,7 +47,7 @@ class WorkQueue:
         self._started = self._offered = 0.0
         self._ledger = ledger
         self._lanes: dict[str, Lane] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = Tasks()
         self._surveyor: asyncio.Task[None] | None = None
         self._exists = False
         self._rests = table.is_shared
@@ -171,14 +172,11 @@ class WorkQueue:
             item.woken.set()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return self._tasks.start(work)
 
-    async def is_waiting(self, call_id: str, states: Container[str]) -> bool:
+    async def is_waiting(self, call_id: str) -> bool:
         row = await self._ledger.store.get(call_id)
-        return row is not None and row.is_awaited and row.state in states
+        return row is not None and row.is_awaited
 
     async def _call_is_changing(self, row: Row) -> None:
         """Should this process die between the change and the wake, the items still come due."""

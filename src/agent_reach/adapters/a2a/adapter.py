@@ -14,6 +14,7 @@ from ...core.handler import Effect
 from ...core.peer import Json
 from ...core.request import InvocationRequest
 from ...core.response import InvocationResponse
+from ...core.tasks import Tasks
 from ...core.verdicts import Failed
 from ...credentials.http import Owner
 from ...credentials.secrets import SecretUnavailable
@@ -52,7 +53,7 @@ class A2aAdapter(RemoteAdapter):
         self._card: Any = None
         self._endpoint: Endpoint | None = None
         self._denied: str | None = None  # why the URL that the card names is not used
-        self._chores: set[asyncio.Task[None]] = set()
+        self._chores = Tasks()
 
     async def operations(self) -> list[Operation] | None:
         until = monotonic() + LIST_TIMEOUT_S
@@ -189,8 +190,7 @@ class A2aAdapter(RemoteAdapter):
                 ) as reply:
                     await reply.document()
 
-        self._chores.add(chore := asyncio.create_task(cancel()))
-        chore.add_done_callback(self._chores.discard)
+        self._chores.start(cancel())
 
     async def follow(self, call: Earlier) -> InvocationResponse | None:
         details = call.answer.error.details if call.answer.error else {}

@@ -7,6 +7,7 @@ from time import monotonic
 from typing import TypeVar
 
 from ...core import verdicts
+from ...core.tasks import Tasks
 from ...core.verdicts import Failed
 from ...core.waiting import within
 from ...credentials.http import Owner
@@ -41,7 +42,7 @@ class Pool:
         self._max_sessions = settings.max_sessions or (32 if settings.command else 1_000)
         self._one_for_all = settings.shared
         self._seats: dict[Owner, _Seat] = {}
-        self._keepers: set[asyncio.Task[None]] = set()
+        self._keepers = Tasks()
         self._failed_starts = 0
         self._resting: tuple[float, str] = (0, "")  # no child starts until then, for this reason
 
@@ -73,9 +74,7 @@ class Pool:
         if not seat and owner != self.home and len(self._seats.keys() - {self.home}) >= self._max_sessions:
             self._make_room()
         self._seats[owner] = seat = _Seat()
-        seat.keeper = asyncio.create_task(self._keep(owner, seat))
-        self._keepers.add(seat.keeper)
-        seat.keeper.add_done_callback(self._keepers.discard)
+        seat.keeper = self._keepers.start(self._keep(owner, seat))
         return seat
 
     def _make_room(self) -> None:

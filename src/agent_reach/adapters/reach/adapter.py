@@ -87,8 +87,7 @@ class ReachAdapter(RemoteAdapter):
 
     def bind(self, tool: Binding) -> Sender:
         self.check_stream(tool.spec)
-        if tool.spec.request:
-            tool.source.at("request").parse(RequestSettings)
+        tool.request(RequestSettings)  # for its faults
         name, is_write, streams = _name_there(tool.spec), tool.effect != "read", self.streams(tool.spec)
 
         async def send(call: InvocationRequest) -> InvocationResponse:

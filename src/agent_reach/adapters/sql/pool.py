@@ -8,6 +8,7 @@ from time import monotonic
 
 from ...core import verdicts
 from ...core.response import InvocationResponse
+from ...core.tasks import Tasks
 from .session import Job, Session
 from .statement import Statement
 
@@ -18,7 +19,7 @@ _CLOSE_WAIT_S = 3
 class Pool:
     def __init__(self) -> None:
         self._idle: deque[tuple[Session, float]] = deque()
-        self._ending: set[asyncio.Task[None]] = set()
+        self._ending = Tasks()
         self._closed = False
 
     async def run(
@@ -80,8 +81,7 @@ class Pool:
 
     def abandon(self, session: Session) -> None:
         session.usable = False
-        self._ending.add(task := asyncio.create_task(session.abandon()))
-        task.add_done_callback(self._ending.discard)
+        self._ending.start(session.abandon())
 
     async def close(self) -> None:
         self._closed = True

@@ -88,8 +88,9 @@ class OAuth(Credential):
         scrubber = Scrubber(self._secrets) if self.per_user else self._secrets
         name = f"{self.id} {json.encode(owner).decode()}"
         if self.grant == "client_credentials":
-            shared = SharedAccount(self.issuer, scrubber, self._store, name)
-            return shared if self._is_shared else Account(self.issuer, scrubber)
+            if self._is_shared:
+                return SharedAccount(self.issuer, scrubber, self._store, name)
+            return Account(self.issuer, scrubber)
         return StoredAccount(self.issuer, scrubber, self._store, name, self._seed)
 
 

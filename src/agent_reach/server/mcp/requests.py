@@ -225,6 +225,12 @@ def check_version(version: str) -> None:
         raise RpcError(protocol.UNSUPPORTED_VERSION, "This protocol version is not supported.", data)
 
 
+def check_input_responses(given: Any) -> dict[str, Json]:
+    if type(given) is not dict or not all(type(answer) is dict for answer in given.values()):
+        raise RpcError(INVALID_PARAMS, "inputResponses must map each question's key to an object.")
+    return given
+
+
 def check_log_level(level: Any) -> str:
     if level not in protocol.LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f"The log level must be one of {', '.join(protocol.LOG_LEVELS)}.")

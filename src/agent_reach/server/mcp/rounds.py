@@ -17,7 +17,7 @@ from ...cluster.board import CutOff
 from ...cluster.cluster import Cluster
 from ...core.caller import Caller
 from ...core.peer import Json, Peer, Unanswered
-from .requests import Client, Request
+from .requests import Client, Request, check_input_responses
 
 Work = Callable[[Peer], Coroutine[Any, Any, Json]]
 
@@ -103,9 +103,8 @@ class Rounds:
         self._waiting: defaultdict[str, dict[str, _Waiting]] = defaultdict(dict)  # by caller, oldest first
 
     async def run(self, request: Request, work: Work | None, *, is_write: bool = False) -> Json:
-        answers, state = request.params.get("inputResponses", {}), request.params.get("requestState")
-        if type(answers) is not dict or not all(type(answer) is dict for answer in answers.values()):
-            raise RpcError(INVALID_PARAMS, "inputResponses must map each question's key to an object.")
+        answers = check_input_responses(request.params.get("inputResponses", {}))
+        state = request.params.get("requestState")
         if state is None:
             assert work is not None
             call = _Waiting(request, work, self._cluster.id)

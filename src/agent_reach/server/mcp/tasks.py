@@ -16,7 +16,7 @@ from ...core.peer import Json
 from ...core.response import CallError, CallRecord, InvocationResponse
 from ...gateway import Gateway
 from ...jobs.peer import QUESTIONS
-from .requests import Request
+from .requests import Request, check_input_responses
 
 # Gives the result of `tools/call` for an answer.
 Present = Callable[[Request, InvocationResponse], Json]
@@ -88,9 +88,7 @@ class Tasks:
 
     async def _update(self, request: Request) -> Json:
         record, _ = await self._own(request)
-        given = request.params.get("inputResponses")
-        if type(given) is not dict or not all(type(answer) is dict for answer in given.values()):
-            raise RpcError(INVALID_PARAMS, "inputResponses must map each question's key to an object.")
+        given = check_input_responses(request.params.get("inputResponses"))
         if refusal := await self._gateway.jobs.give_input(record.call_id, given):
             raise _as_error(refusal)
         return {}

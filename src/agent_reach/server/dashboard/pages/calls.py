@@ -1,8 +1,8 @@
 """The search of the records, and one call with all that is known of it."""
 
-from ....core.calls import stamped
+from ....core.calls import declined
 from ....core.codes import CODES
-from ....core.response import CallFailed, CallRecord, failure
+from ....core.response import CallRecord
 from ....telemetry.record import started_ms
 from ....telemetry.search import RecordQuery
 from ..charts import STATUSES
@@ -42,7 +42,7 @@ async def one(visit: Visit) -> Page | str:
     call_id = record.call_id if record else id
     standing = await gateway.calls.show(call_id) if await gateway.calls.status(call_id) else None
     if not record and not isinstance(standing, CallRecord):
-        raise CallFailed(stamped(failure("not_found", "No such call is on record. It may have expired.")))
+        raise declined("not_found", "No such call is on record. It may have expired.")
     related = {}
     for name, filters in {
         "trace": {"id": record.trace_id if record else id},

@@ -4,9 +4,8 @@ from itertools import zip_longest
 from typing import Any
 
 from ....config.source import SpecError
-from ....core.calls import stamped
+from ....core.calls import declined
 from ....core.nearest import did_you_mean
-from ....core.response import CallFailed, failure
 from ....insights.canaries import compare
 from ....registry.registry import Registry
 from ....telemetry.stats import Stats
@@ -50,13 +49,11 @@ async def one(visit: Visit, tried: dict[str, Any] | None = None) -> Page:
         if name in registry.disabled:
             return Page("taken_down", {"name": name})
         hint = did_you_mean(name[:255], [tool.name for tool in registry.tools])
-        raise CallFailed(stamped(failure("not_found", f"There is no tool {name[:255]!r}.{hint}")))
+        raise declined("not_found", f"There is no tool {name[:255]!r}.{hint}")
     try:
         stages, form = gateway.path(tool).steps, blank_form(tool, as_json="json" in visit.query)
     except SpecError as error:
-        raise CallFailed(
-            stamped(failure("invalid_config", f"{tool.name} can't be called: {error}"))
-        ) from None
+        raise declined("invalid_config", f"{tool.name} can't be called: {error}") from None
     stats, comparisons = await _stats(visit), []
     if stats and tool.canaries:
         compared = compare((await gateway.records.rollup(window_s)).figures, registry)
